@@ -1,0 +1,1 @@
+"""Adaptive Verify: speculative decoding that adapts its verification budget to the load."""

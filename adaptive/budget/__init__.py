@@ -1,0 +1,1 @@
+"""The mathematics of the verification budget. Imports NumPy and PyTorch only."""

@@ -1,0 +1,139 @@
+"""Trains a DSpark draft on the target's own output: `python -m adaptive.draft.train CORPUS_DIR OUT_DIR`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+import torch.nn.functional as F
+import typer
+from rich.progress import track
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from adaptive.draft import BUNDLED_DRAFT, TARGET_MODEL
+from adaptive.draft.corpus import LockstepTarget, sample_shard
+from adaptive.draft.model import Draft
+
+SEQUENCES_PER_STEP = 8
+ANCHOR_SHARE = 0.35  # Of a sequence's reply tokens, in one visit. Neighbouring anchors teach much the same.
+WEIGHT_AFTER_MISS = 0.3  # A slot counts for less once an earlier one is wrong, as it would not be verified.
+LONG_SHARD_EVERY = 8
+
+Sequence = dict[str, Tensor]
+
+
+def load_corpus(target: LockstepTarget, layers: list[int], folder: Path, shards: int, rows: int) -> list[Sequence]:
+    """Samples the shards that `folder` lacks. A shard's number is its seed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    sequences = []
+    for seed in track(range(shards), "Sampling"):
+        if not (path := folder / f"{seed:04}.safetensors").exists():
+            count, length = (rows * 3 // 8, 1024) if seed % LONG_SHARD_EVERY == 3 else (rows, 384)
+            save_file(sample_shard(target, layers, count, length, seed), path)
+        shard = load_file(path)
+        sequences += [{name: values[row] for name, values in shard.items()} for row in range(len(shard["tokens"]))]
+    return sequences
+
+
+def initialize(draft: Draft, target: LockstepTarget, corpus: list[Sequence]) -> None:
+    """Drafts the commonest tokens, starting from the target's own output layer."""
+    config = draft.config
+    written = torch.cat([sequence["tokens"] for sequence in corpus])
+    counts = written.bincount(minlength=config["vocab_size"])
+    vocabulary = counts.argsort(descending=True, stable=True)[: config["draft_vocab_size"]].sort().values
+    with torch.no_grad():
+        draft.d2t.copy_(vocabulary - torch.arange(len(vocabulary)))
+        draft.lm_head.weight.copy_(target.model.lm_head.weight[vocabulary])
+        draft.markov_head["markov_w1"].weight.normal_(std=0.02)
+
+
+def block_loss(draft: Draft, sequence: Sequence, to_draft_id: Tensor) -> tuple[Tensor, Tensor]:
+    """The summed loss over a random choice of anchors, and the accepted length of each with the target forced."""
+    block, tokens, in_reply = draft.config["block_size"], sequence["tokens"], sequence["in_reply"]
+    candidates = in_reply[:-block].nonzero()[:, 0]
+    anchors = candidates[torch.randperm(len(candidates))[: 8 * max(1, round(len(candidates) * ANCHOR_SHARE / 8))]]
+    positions = anchors[:, None] + torch.arange(block)
+    with torch.autocast("cpu", torch.bfloat16):
+        logits, confidence = draft.heads(draft.backbone(tokens, sequence["features"], positions), tokens[positions])
+
+    # Greedy or not, a request accepts most when the draft names the target's likeliest token; the rest smooths.
+    top_tokens, top_probs = to_draft_id[sequence["top_tokens"][positions]], sequence["top_probs"][positions].float()
+    likeliest = F.one_hot(torch.tensor(0), top_probs.shape[-1])
+    labels = (top_probs + likeliest) / 2 * (top_tokens >= 0)
+    token_loss = -(labels * logits.log_softmax(-1).gather(-1, top_tokens.clamp(min=0))).sum(-1)
+
+    named = top_tokens == logits.detach().max(-1, keepdim=True).indices
+    is_greedy = sequence["temperature"][positions] == 0
+    acceptance = torch.where(is_greedy, named[..., 0].float(), (named * top_probs).sum(-1))
+    head_loss = F.binary_cross_entropy_with_logits(confidence, acceptance, reduction="none")
+
+    valid = in_reply[positions].cumprod(-1)
+    reached = F.pad(acceptance[:, :-1], (1, 0), value=1.0)
+    token_weight = torch.lerp(reached, torch.tensor(1.0), WEIGHT_AFTER_MISS).cumprod(-1)
+    loss = (valid * (token_weight * token_loss + reached.cumprod(-1) * head_loss)).sum()
+    return loss, 1 + (acceptance * valid).cumprod(-1).sum(-1)
+
+
+def fit(draft: Draft, corpus: list[Sequence], steps: int, learning_rate: float) -> list[float]:
+    """Returns each step's mean accepted length, measured before that step learns from it."""
+    corpus = [sequence for sequence in corpus if sequence["in_reply"][: -draft.config["block_size"]].any()]
+    to_draft_id = torch.full((draft.config["vocab_size"],), -1)
+    to_draft_id[draft.vocabulary] = torch.arange(len(draft.d2t))
+    inner = {name: p for name, p in draft.named_parameters() if p.dim() == 2 and name.startswith(("layers", "fc"))}
+    optimizers: list[Any] = [
+        torch.optim.Muon(inner.values(), learning_rate, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW([p for name, p in draft.named_parameters() if name not in inner], learning_rate, fused=True),
+    ]
+    epochs = 1 + steps * SEQUENCES_PER_STEP // len(corpus)
+    batches = torch.cat([torch.randperm(len(corpus)) for _ in range(epochs)]).split(SEQUENCES_PER_STEP)
+    history = []
+    for step in track(range(steps), "Training"):
+        lengths = []
+        for index in batches[step].tolist():
+            loss, accepted_lengths = block_loss(draft, corpus[index], to_draft_id)
+            loss.backward()
+            lengths.append(accepted_lengths)
+        torch.nn.utils.clip_grad_norm_(draft.parameters(), 1.0)
+        for optimizer in optimizers:
+            optimizer.param_groups[0]["lr"] = learning_rate * min((step + 1) / 20, 1 - step / steps)
+            optimizer.step()
+            optimizer.zero_grad()
+        history.append(float(torch.cat(lengths).mean()))
+        if step % 50 == 49:
+            print(f"step {step + 1}: accepted length {sum(history[-50:]) / 50:.3f}", flush=True)
+    return history
+
+
+def save(draft: Draft, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    weights = {name: w.bfloat16() if w.is_floating_point() else w for name, w in draft.state_dict().items()}
+    save_file(weights, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(draft.config, indent=1) + "\n")
+
+
+def main(
+    corpus_dir: Annotated[Path, typer.Argument(help="Sampled shards are kept here, and reused.")],
+    out_dir: Path,
+    shards: int = 8,
+    rows: Annotated[int, typer.Option(help="Conversations in a shard.")] = 256,
+    steps: int = 1000,
+    learning_rate: float = 1e-3,
+    start_from: Annotated[Path | None, typer.Option(help="A draft to continue. Default: from scratch.")] = None,
+    seed: int = 0,
+) -> None:
+    config = json.loads(((start_from or BUNDLED_DRAFT) / "config.json").read_text())
+    target = LockstepTarget(TARGET_MODEL)
+    corpus = load_corpus(target, config["target_layer_ids"], corpus_dir, shards, rows)
+    torch.manual_seed(seed)
+    draft = Draft(config, target.model.get_input_embeddings().weight.detach())
+    if start_from:
+        draft.load_state_dict(load_file(start_from / "model.safetensors"))
+    else:
+        initialize(draft, target, corpus)
+    fit(draft, corpus, steps, learning_rate)
+    save(draft, out_dir)
+
+
+if __name__ == "__main__":
+    typer.run(main)

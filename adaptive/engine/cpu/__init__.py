@@ -1,0 +1,22 @@
+"""A vLLM platform plugin that runs vLLM's GPU model runner, speculators and adaptive verification on a CPU."""
+
+import os
+
+
+def activate() -> str | None:
+    """vLLM calls this in every process. The platform is used only on request, never as a fallback."""
+    if os.environ.get("ADAPTIVE_DEVICE") != "cpu":
+        return None
+    # With no visible GPU vLLM keeps its Triton kernels; the few that we don't replace are interpreted.
+    os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="", VLLM_WORKER_MULTIPROC_METHOD="spawn")
+    # Numba then shares PyTorch's OpenMP threads. Two pools would spin against each other.
+    os.environ["NUMBA_THREADING_LAYER"] = "omp"
+    for name, value in {
+        "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+        "VLLM_ADAPTIVE_VERIFICATION_PROFILE_CONTEXT_LEN": "256",
+        "VLLM_NO_USAGE_STATS": "1",
+        "VLLM_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }.items():
+        os.environ.setdefault(name, value)
+    return "adaptive.engine.cpu.platform.TorchCpuPlatform"

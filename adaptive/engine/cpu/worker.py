@@ -1,0 +1,83 @@
+"""vLLM's worker with its GPU model runner, on the CPU."""
+
+import vllm.v1.worker.cpu.shm  # noqa: F401  # isort: skip  # Stands in for streams and pinned memory, so it goes first.
+
+import os
+import time
+from typing import Any
+
+import numba
+import torch
+from vllm.utils.torch_utils import set_random_seed
+from vllm.v1.worker.cpu_worker import CPUWorker
+from vllm.v1.worker.gpu import model_runner
+from vllm.v1.worker.gpu.async_utils import StepTimingCollector
+from vllm.v1.worker.gpu_worker import Worker, init_worker_distributed_environment
+
+from adaptive.engine.cpu import experts, layers
+
+# Sizes profiled in place of captured graphs. vLLM adds 1.5x the last, then doubles up to the batch limit.
+PROFILED_TOKEN_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32)
+
+
+class WallClockEvent:
+    """`torch.Event` for a device whose work is done when the call returns."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._seconds = 0.0
+
+    def record(self, stream: Any = None) -> None:
+        self._seconds = time.perf_counter()
+
+    def elapsed_time(self, end: "WallClockEvent") -> float:
+        return (end._seconds - self._seconds) * 1e3
+
+    def query(self) -> bool:
+        return True
+
+    def synchronize(self, stream: Any = None) -> None:
+        """There is nothing to wait for."""
+
+    wait = synchronize
+
+
+class EagerStepTimings(StepTimingCollector):
+    def record_batch(self, input_batch: Any, full_cudagraph: bool) -> None:
+        # vLLM prices the drafter from graph replays only. Here every step runs alike, so all count.
+        super().record_batch(input_batch, True)
+
+
+class TorchCpuWorker(CPUWorker):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        Worker.__init__(self, *args, **kwargs)  # CPUWorker's own needs ops that the wheel lacks.
+        self.parallel_config.disable_custom_all_reduce = True
+        torch.Event = WallClockEvent  # type: ignore[misc, assignment]
+        model_runner.resolve_adaptive_cudagraph_mode = lambda mode, **_: mode
+        # vLLM decorates some helpers with `torch.compile`; tracing one would stall a live step for seconds.
+        torch.compiler.set_stance("force_eager")
+        layers.register()
+        experts.register()
+
+    def init_device(self) -> None:
+        self.device = torch.device("cpu")
+        cores = len(os.sched_getaffinity(0))
+        threads = int(os.environ.get("ADAPTIVE_CPU_THREADS", max(1, cores // self.parallel_config.world_size)))
+        numba.set_num_threads(min(threads, cores))
+        torch.set_num_threads(threads)
+        init_worker_distributed_environment(
+            self.vllm_config, self.rank, self.distributed_init_method, self.local_rank, "gloo"
+        )
+        set_random_seed(self.model_config.seed)
+        self.model_runner = model_runner.GPUModelRunner(self.vllm_config, self.device)
+        self.model_runner.step_timing = EagerStepTimings()
+
+    def compile_or_warm_up_model(self) -> Any:
+        runner = self.model_runner
+        runner._dummy_run(1)  # Packs the output layer and loads the compiled loops before anything is timed.
+        with torch.inference_mode():
+            runner.model.compute_logits(torch.zeros(1, self.model_config.get_hidden_size()))
+        if runner.adaptive_verification is not None:
+            sizes = [size for size in PROFILED_TOKEN_COUNTS if size <= runner.max_num_tokens]
+            runner.cudagraph_manager.captured_token_counts = lambda: sizes
+            runner.profile_adaptive_verification()
+        return super().compile_or_warm_up_model()
