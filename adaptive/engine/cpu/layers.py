@@ -9,6 +9,7 @@ import numba
 import numpy as np
 import torch
 from torch import Tensor
+from vllm import ModelRegistry
 from vllm.model_executor.layers.layernorm import RMSNorm
 from vllm.model_executor.layers.rotary_embedding import RotaryEmbedding
 from vllm.triton_utils.dispatcher import register_kernels
@@ -98,6 +99,8 @@ class InPlaceRotaryEmbedding(RotaryEmbedding):
 
 
 def register() -> None:
+    # By default Llama runs through Transformers' modules, which make about twice the calls of vLLM's own.
+    ModelRegistry.register_model("LlamaForCausalLM", "vllm.model_executor.models.llama:LlamaForCausalLM")
     RMSNorm.register_oot(FusedRMSNorm)
     RotaryEmbedding.register_oot(InPlaceRotaryEmbedding)
     register_kernels({

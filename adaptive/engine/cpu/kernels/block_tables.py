@@ -29,11 +29,11 @@ def apply_write(
     values, begin = contents.numpy(), 0
     for write, (row, start, end) in enumerate(zip(rows.tolist(), starts.tolist(), ends.tolist(), strict=True)):
         if group_ids is None:
-            table = output.numpy().reshape(-1, stride)
+            target = output.numpy().reshape(-1)[row * stride :]
         else:
             group = int(group_ids[write])
-            table = _table_at(output.tolist()[group], row + 1, int(stride[group]))
-        table[row, start : start + end - begin] = values[begin:end]
+            target = _table_at(output.tolist()[group], row + 1, int(stride[group]))[row]
+        target[start : start + end - begin] = values[begin:end]
         begin = end
 
 

@@ -1,0 +1,55 @@
+"""Builders of the two Serve applications. In a Serve config file, each one's `args` is the YAML config."""
+
+from typing import Any
+
+from ray import serve
+from ray.serve.config import BackpressureConfig
+
+from adaptive.config import Config
+from adaptive.yamlfile import validate
+from deployments.controller import Controller
+from deployments.credentials import API_KEY, digest_from_environment
+from deployments.replica import Replica
+
+RETRY_AFTER_SECONDS = 1
+# A line in a log for every request costs more than it tells.
+QUIET = {"enable_access_log": False}
+
+
+def replica_resources(config: Config) -> dict[str, int]:
+    """All in one actor, so that a replica's ranks can't straddle nodes."""
+    workers = config.workers_per_replica
+    return {"num_cpus": workers} if config.device == "cpu" else {"num_cpus": 1, "num_gpus": workers}
+
+
+def inference(args: dict[str, Any]) -> serve.Application:
+    config = validate(Config, args)
+    sequences, replicas = config.engine_options["max_num_seqs"], config.replicas
+    scaling: dict[str, Any] = {"num_replicas": replicas.min}
+    if replicas.max > replicas.min:
+        limits = {"min_replicas": replicas.min, "max_replicas": replicas.max}
+        scaling = {"autoscaling_config": {**limits, "target_ongoing_requests": 0.75 * sequences}}
+    return serve.deployment(
+        Replica,
+        **scaling,
+        ray_actor_options=replica_resources(config),
+        # What the engine can't run waits in Serve's queue, where any replica can take it.
+        max_ongoing_requests=sequences,
+        max_queued_requests=config.ingress.max_queued_requests,
+        backpressure_config=BackpressureConfig(retry_after_s=RETRY_AFTER_SECONDS),
+        graceful_shutdown_timeout_s=config.ingress.drain_seconds,
+        graceful_shutdown_wait_loop_s=0.5,
+        health_check_period_s=2,
+        logging_config=QUIET,
+    ).bind(config, digest_from_environment(API_KEY))
+
+
+def control(args: dict[str, Any]) -> serve.Application:
+    validate(Config, args)
+    return serve.deployment(
+        Controller,
+        ray_actor_options={"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}},
+        max_ongoing_requests=1000,
+        graceful_shutdown_wait_loop_s=0.5,
+        logging_config=QUIET,
+    ).bind()

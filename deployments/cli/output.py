@@ -1,0 +1,26 @@
+"""Results go to standard output, as text or JSON; progress and errors go to standard error."""
+
+import json
+import sys
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from adaptive.errors import Refusal
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+# Without markup, so that users' text is shown as it is.
+results = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value), flush=True)
+
+
+def report_refusal(refusal: Refusal, as_json: bool) -> None:
+    print(f"error: {refusal}", file=sys.stderr)
+    if as_json:
+        print_json({"error": str(refusal)})

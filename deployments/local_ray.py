@@ -1,0 +1,34 @@
+"""A Ray on this machine alone, which contacts no one. Ray reads these settings on import."""
+
+import os
+import site
+from pathlib import Path
+
+USER_HOME = "ADAPTIVE_USER_HOME"  # Replicas go back to it, for the user's model caches and credentials.
+
+NO_REPORTS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # Even a disabled reporter says that it is disabled.
+}
+# Ray's housekeeping shares the cores with the model, and one busy core stalls a whole matmul.
+LIGHT_HOUSEKEEPING = {
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+}
+
+
+def local_ray_environment(home: Path) -> dict[str, str]:
+    """Ray's head probes cloud metadata addresses unless its HOME holds a bootstrap config, so it gets `home`."""
+    home.mkdir(parents=True, exist_ok=True, mode=0o700)
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {
+        **{name: os.environ.get(name, value) for name, value in LIGHT_HOUSEKEEPING.items()},
+        **NO_REPORTS,
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite the name: the node's address is then loopback.
+        "HOME": str(home),
+        USER_HOME: os.environ.get(USER_HOME, str(Path.home())),
+        "PYTHONUSERBASE": site.getuserbase(),
+    }

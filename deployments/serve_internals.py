@@ -1,0 +1,22 @@
+"""The private names of Ray Serve 2.61 that we use."""
+
+import ray
+from ray.serve._private import replica
+from ray.serve.context import _get_global_client
+
+from adaptive.config import is_loopback
+
+
+def ingress_host() -> str:
+    return str(_get_global_client().http_config.host)
+
+
+def ingress_port() -> int:
+    return int(_get_global_client().http_config.port)
+
+
+def keep_grpc_on_loopback() -> None:
+    """Each replica opens a gRPC port on all interfaces, even on a node that is on loopback. No setting closes it."""
+    if is_loopback(address := ray.util.get_node_ip_address()):
+        bind = replica.add_port_to_grpc_server
+        replica.add_port_to_grpc_server = lambda server, _: bind(server, f"{address}:0")

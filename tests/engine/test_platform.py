@@ -1,0 +1,52 @@
+"""The CPU platform's own promises."""
+
+import subprocess
+import sys
+
+import numpy as np
+
+from tests.support import engines
+from tests.support.servers import user_environment
+from tests.support.tiny_models import dspark
+
+OPTIONS = [
+    {},
+    {"temperature": 0.8, "top_k": 3, "top_p": 0.9, "min_p": 0.1, "seed": 1},
+    {"presence_penalty": 1.0, "frequency_penalty": 0.5, "repetition_penalty": 1.2},
+    {"logprobs": 2, "prompt_logprobs": 2},
+    {"logprob_token_ids": [1, 2]},
+    {"logit_bias": {1: 2.0}, "allowed_token_ids": [1, 2, 3], "min_tokens": 4, "stop_token_ids": [3]},
+    {"bad_words": ["ab", "c"]},
+]
+
+
+def serve_every_option(model, draft):
+    llm = engines.start(model, dspark(draft, draft_sample_method="probabilistic"))
+    from triton.runtime.interpreter import GridExecutor
+
+    interpreted, launch = set(), GridExecutor.__call__
+
+    def recording(self, *args, **kwargs):
+        interpreted.add(self.fn.__name__)
+        return launch(self, *args, **kwargs)
+
+    GridExecutor.__call__ = recording
+    (tables,) = llm.collective_rpc(lambda worker: worker.model_runner.adaptive_verification.cost_tables)
+    llm.collective_rpc(engines.set_costs, args=([(tokens, 10.0 + tokens) for tokens in range(1, 129)],))
+    for options in OPTIONS:
+        engines.generate(llm, [[1, 2, 3], [4] * 150], **options)
+    return interpreted, tables, engines.counters(llm)
+
+
+def test_start_up_profiles_costs_and_serving_interprets_no_kernel(tiny_target, tiny_draft):
+    interpreted, (draft_ms, verify_ms), counters = engines.isolated(serve_every_option, tiny_target, tiny_draft)
+    assert interpreted == set()
+    assert counters["spec_decode_num_accepted_tokens"] > 0
+    assert np.all(draft_ms > 0)
+    assert 0.01 < verify_ms[1] < verify_ms[-1]
+
+
+def test_the_platform_is_no_fallback():
+    script = "from adaptive.engine.cpu import activate; print(activate())"
+    for device in ({}, {"ADAPTIVE_DEVICE": "cuda"}):
+        assert subprocess.check_output([sys.executable, "-c", script], env=user_environment(**device)) == b"None\n"

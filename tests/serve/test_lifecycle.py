@@ -1,0 +1,79 @@
+"""Overload, lost clients, a dead engine and Ctrl-C, on a server that runs two requests at once."""
+
+import contextlib
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from tests.support.servers import SMALL_ENGINE, Server, is_alive, wait_for, write_config
+from tests.support.tiny_models import dspark
+
+LONG = 8000  # Tokens: many seconds, even for the tiny model.
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, tiny_target, tiny_draft):
+    folder = tmp_path_factory.mktemp("lifecycle")
+    config = {
+        "model": tiny_target,
+        "device": "cpu",
+        "speculation": dspark(tiny_draft),
+        "engine": {**SMALL_ENGINE, "max_num_seqs": 2},
+        "ingress": {"max_queued_requests": 2},
+    }
+    with Server(folder, write_config(folder, config)) as server:
+        yield server
+
+
+def engine_is_idle(server):
+    (engine,) = server.find("EngineCore")
+    before = sum(engine.cpu_times()[:2])
+    time.sleep(0.5)
+    return sum(engine.cpu_times()[:2]) - before < 0.05
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_generation_stops_when_the_client_leaves(server, streamed):
+    request = {"model": server.model, "prompt": "abc", "max_tokens": LONG, "ignore_eos": True, "stream": streamed, "n": 8}
+    with contextlib.suppress(httpx.ReadTimeout), server.http.stream("POST", "/v1/completions", json=request, timeout=1):
+        assert not engine_is_idle(server)
+    wait_for(lambda: engine_is_idle(server), 3, "the engine to drop the request")
+
+
+def test_overload_is_shed_with_503_and_control_still_answers(server):
+    with ThreadPoolExecutor(6) as pool:
+        with server.stream(max_tokens=LONG), server.stream(max_tokens=LONG):
+            waiting = [pool.submit(server.complete, max_tokens=2) for _ in range(6)]
+            wait_for(lambda: sum(request.done() for request in waiting) == 4, 10, "four refusals")
+            assert server.http.get("/health").status_code == 200
+        responses = [request.result() for request in waiting]
+    assert sorted(response.status_code for response in responses) == [200] * 2 + [503] * 4
+    assert {response.headers["Retry-After"] for response in responses if response.status_code == 503} == {"1"}
+
+
+def test_a_dead_engine_fails_its_streams_and_is_replaced(server):
+    with server.stream(max_tokens=LONG) as stream:
+        lines = stream.iter_lines()
+        next(lines)
+        server.find("EngineCore")[0].kill()
+        assert any('"error"' in line for line in lines)
+    wait_for(lambda: server.http.get("/health").status_code == 503, 60, "the health check to fail")
+    wait_for(lambda: server.http.get("/health").status_code == 200, 180, "a new replica")
+    assert server.complete(max_tokens=2).status_code == 200
+
+
+def test_ctrl_c_drains_streams_and_leaves_no_process(server):
+    started = server.processes()
+    with server.stream(max_tokens=2000, stream_options={"include_usage": True}) as stream:
+        lines = stream.iter_lines()
+        next(lines)
+        server.press_ctrl_c()
+        *_, usage, done = filter(None, lines)
+    assert done == "data: [DONE]"
+    assert json.loads(usage.removeprefix("data:"))["usage"]["completion_tokens"] == 2000
+    assert server.process.wait(60) == 0
+    assert [process for process in started if is_alive(process)] == []
+    assert "Traceback" not in server.errors.read_text()

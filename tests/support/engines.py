@@ -1,0 +1,69 @@
+"""Real engines for tests. Each has a process of its own, forked from one that has already imported vLLM."""
+
+import functools
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+
+import pytest
+
+from adaptive.config import Config
+
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(["vllm.entrypoints.llm", "adaptive.engine.cpu.worker", "vllm.v1.engine.core"])
+
+
+def isolated(function, *args, **kwargs):
+    with ProcessPoolExecutor(1, _FORKS) as pool:
+        return pool.submit(function, *args, **kwargs).result()
+
+
+def start(model, speculation=None, **engine):
+    """vLLM's offline engine, with the options that a replica would have. Call it under `isolated`."""
+    os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_ALLOW_INSECURE_SERIALIZATION="1")
+    from vllm import LLM
+
+    small = {"max_model_len": 256, "max_num_batched_tokens": 128, "max_num_seqs": 8, "kv_cache_memory_bytes": 1 << 26}
+    config = Config(model=model, device="cpu", speculation=speculation, engine=small | engine)
+    return LLM(**config.engine_options, disable_log_stats=False)
+
+
+def generate(llm, prompts, **sampling):
+    from vllm import SamplingParams
+
+    parameters = SamplingParams(**{"temperature": 0, "max_tokens": 32, "ignore_eos": True, **sampling})
+    outputs = llm.generate([{"prompt_token_ids": prompt} for prompt in prompts], parameters, use_tqdm=False)
+    return [list(output.outputs[0].token_ids) for output in outputs]
+
+
+def counters(llm):
+    return {metric.name.removeprefix("vllm:"): metric.value for metric in llm.get_metrics() if hasattr(metric, "value")}
+
+
+def set_costs(worker, verify_curve):
+    """Makes the budget independent of this machine's speed."""
+    manager = worker.model_runner.adaptive_verification
+    manager._cudagraph_limit = 0
+    manager.set_cost_curves([(1, 0.0)], verify_curve)
+
+
+@functools.cache
+def _reference(model):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    return AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).requires_grad_(False)
+
+
+def reference_logits(model, prompt, output):
+    """Hugging Face transformers' logits for each token of `output`."""
+    import torch
+
+    return _reference(model)(torch.tensor([prompt + output])).logits[0, len(prompt) - 1 : -1]
+
+
+def assert_greedy(model, prompts, outputs):
+    """Each token is the one that transformers picks, or ties with it to float precision."""
+    for prompt, output in zip(prompts, outputs, strict=True):
+        logits = reference_logits(model, prompt, output)
+        assert logits[range(len(output)), output].tolist() == pytest.approx(logits.amax(-1).tolist(), abs=2e-4)

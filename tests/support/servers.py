@@ -1,0 +1,104 @@
+"""`adaptive serve` as a user runs it."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import psutil
+import yaml
+
+BIN = Path(sys.executable).parent
+SMALL_ENGINE = {"max_model_len": 8192, "max_num_batched_tokens": 128, "kv_cache_memory_bytes": 1 << 27}
+
+
+def user_environment(**extra):
+    names = os.environ.get("TESTS_ORIGINAL_VARIABLES", " ".join(os.environ)).split()
+    return {**{name: os.environ[name] for name in names if name in os.environ}, **extra}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_for(condition, seconds, what):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.1)
+    return result
+
+
+def write_config(folder, config):
+    path = folder / "config.yaml"
+    path.write_text(yaml.safe_dump(config))
+    return str(path)
+
+
+def adaptive(*arguments, **environment):
+    command = [BIN / "adaptive", *map(str, arguments)]
+    return subprocess.run(command, env=user_environment(**environment), capture_output=True, text=True, timeout=300)
+
+
+class Server:
+    def __init__(self, folder, *arguments, command=(BIN / "adaptive",), **environment):
+        self.port, self.errors = free_port(), folder / "stderr.txt"
+        self.environment = {"XDG_STATE_HOME": str(folder / "state"), **environment}
+        with self.errors.open("w") as errors:
+            self.process = subprocess.Popen(
+                [*command, "serve", *arguments, "--port", str(self.port), "--json"],
+                env=user_environment(**self.environment),
+                cwd=folder,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                start_new_session=True,
+            )
+        announced = json.loads(self.process.stdout.readline() or "{}")
+        assert "url" in announced, self.errors.read_text()
+        self.url, self.model, self.logs = announced["url"], announced["model"], announced["logs"]
+        key = environment.get("ADAPTIVE_API_KEY")
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=120, limits=httpx.Limits())
+
+    def processes(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def find(self, title):
+        return [process for process in self.processes() if is_alive(process) and title in " ".join(process.cmdline())]
+
+    def complete(self, prompt="abc", **options):
+        return self.http.post("/v1/completions", json={"model": self.model, "prompt": prompt, **options})
+
+    def stream(self, prompt="abc", **options):
+        request = {"model": self.model, "prompt": prompt, "stream": True, "ignore_eos": True, **options}
+        return self.http.stream("POST", "/v1/completions", json=request)
+
+    def press_ctrl_c(self):
+        os.killpg(self.process.pid, signal.SIGINT)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.process.poll() is None:
+            started = self.processes()
+            self.press_ctrl_c()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(30)
+            for process in [*started, self.process]:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
