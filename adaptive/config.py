@@ -1,6 +1,5 @@
 """The YAML config of a deployment."""
 
-import ipaddress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,6 +7,8 @@ from pydantic import Field, JsonValue, StrictBool, field_validator, model_valida
 
 from adaptive.draft import BUNDLED_DRAFT, TARGET_MODEL
 from adaptive.errors import Refusal
+from adaptive.loopback import is_loopback
+from adaptive.policy_name import PolicyName
 from adaptive.yamlfile import Section, YamlFile, canonical
 
 Count = Annotated[int, Field(strict=True, ge=1)]
@@ -22,6 +23,7 @@ SET_ELSEWHERE = {
     "api_key": "set ADAPTIVE_API_KEY in the environment, where it stays out of files and logs",
     "config": "write that file's options under `engine`",
     "root_path": "the API is always at /v1",
+    "disable_log_stats": "the metrics need vLLM's statistics",
     "uds": "Serve's ingress listens on TCP only",
     "ssl_keyfile": "terminate TLS in front of the ingress",
     "ssl_certfile": "terminate TLS in front of the ingress",
@@ -29,6 +31,8 @@ SET_ELSEWHERE = {
 # vLLM's defaults suit a data-centre GPU.
 CPU_ENGINE_DEFAULTS: Options = {"max_num_seqs": 32, "max_num_batched_tokens": 512}
 GPU_MAX_NUM_SEQS = 256
+EXTENSION = "adaptive.engine.extension.AdaptiveExtension"
+DNS_LABEL = r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$"
 
 
 class Replicas(Section):
@@ -58,13 +62,24 @@ class Ingress(Section):
             )
 
 
+class StoreConfig(Section):
+    kind: Literal["sqlite", "kubernetes"] = "sqlite"
+    directory: Path | None = None
+    namespace: Annotated[str, Field(pattern=DNS_LABEL)] = "default"
+    name: Annotated[str, Field(pattern=DNS_LABEL)] = "adaptive-verify"
+
+
 class Config(Section):
     model: Annotated[str, Field(min_length=1)]
     device: Literal["cpu", "cuda", "rocm"]
     replicas: Replicas = Replicas(min=1, max=1)
+    policy: PolicyName = "learned"
+    max_time_per_token_ms: Annotated[float, Field(gt=0)] | None = None
+    stall_seconds: Annotated[float, Field(ge=5)] = 120
     speculation: Options | None = None
     engine: Options = Field(default_factory=dict)
     ingress: Ingress = Ingress()
+    store: StoreConfig = StoreConfig()
 
     @field_validator("replicas", mode="before")
     @classmethod
@@ -75,7 +90,7 @@ class Config(Section):
             raise ValueError("expected a count of 1 or more, or {min: 1, max: 4}")
         return {"min": value, "max": value}
 
-    @field_validator("engine", "ingress", mode="before")
+    @field_validator("engine", "ingress", "store", mode="before")
     @classmethod
     def _empty_section(cls, value: Any) -> Any:
         return {} if value is None else value
@@ -101,6 +116,19 @@ class Config(Section):
             raise ValueError(f"the bundled draft fits {TARGET_MODEL} only; set speculation.model to this model's draft")
         return self
 
+    @model_validator(mode="after")
+    def _policy_can_run(self) -> "Config":
+        if self.is_steered and self.engine.get("enable_batch_sharded_sampling"):
+            raise ValueError("engine.enable_batch_sharded_sampling can't be used with our policies; remove it")
+        if not self.is_steered and (self.policy != "learned" or self.max_time_per_token_ms):
+            raise ValueError("policy and max_time_per_token_ms need `speculation`, with adaptive verification on")
+        return self
+
+    @property
+    def is_steered(self) -> bool:
+        """Whether our worker extension runs. Without it the replica is plain vLLM, as for baselines."""
+        return self.engine_options.get("worker_extension_cls") not in (None, "")
+
     @property
     def engine_options(self) -> dict[str, Any]:
         """Everything that `vllm serve` would be given."""
@@ -113,6 +141,8 @@ class Config(Section):
             speculation = options["speculative_config"] = {"enable_adaptive_verification": True, **self.speculation}
             if speculation.get("model") == "bundled":
                 speculation["model"] = str(BUNDLED_DRAFT)
+            if speculation["enable_adaptive_verification"]:
+                options.setdefault("worker_extension_cls", EXTENSION)
         return options
 
     @property
@@ -133,10 +163,3 @@ DEFAULT_CONFIG = Config(
 
 def load_config(path: Path | None) -> Config:
     return DEFAULT_CONFIG if path is None else YamlFile(path).read(Config)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -65,7 +65,7 @@ def validate(model: type[Model], values: Any) -> Model:
     except ValidationError as invalid:
         error = invalid.errors()[0]
         location = error["loc"] + ((error["ctx"]["key"],) if error["type"] == "unknown_key" else ())
-        problem = "expected `key: value` lines" if error["type"] == "model_type" else error["msg"]
+        problem = "expected keys with values" if error["type"] == "model_type" else error["msg"]
         raise Mistake(location, problem.removeprefix("Value error, ")) from None
 
 

@@ -8,7 +8,7 @@ from ray.serve.config import BackpressureConfig
 from adaptive.config import Config
 from adaptive.yamlfile import validate
 from deployments.controller import Controller
-from deployments.credentials import API_KEY, digest_from_environment
+from deployments.credentials import ADMIN_TOKEN, API_KEY, METRICS_TOKEN, check_distinct, digest_from_environment
 from deployments.replica import Replica
 
 RETRY_AFTER_SECONDS = 1
@@ -45,11 +45,13 @@ def inference(args: dict[str, Any]) -> serve.Application:
 
 
 def control(args: dict[str, Any]) -> serve.Application:
-    validate(Config, args)
+    check_distinct()
     return serve.deployment(
         Controller,
         ray_actor_options={"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}},
         max_ongoing_requests=1000,
+        health_check_period_s=1,
+        graceful_shutdown_timeout_s=2,
         graceful_shutdown_wait_loop_s=0.5,
         logging_config=QUIET,
-    ).bind()
+    ).bind(validate(Config, args), digest_from_environment(ADMIN_TOKEN), digest_from_environment(METRICS_TOKEN))

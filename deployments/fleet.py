@@ -37,7 +37,9 @@ class Fleet:
             if INFERENCE_APP in serve.status().applications:
                 raise Refusal(f"The cluster at {self._address} already runs {INFERENCE_APP}. Stop that one first.")
             return
-        needed = {name: count * self._config.replicas.max for name, count in app.replica_resources(self._config).items()}
+        needed = {
+            name: count * self._config.replicas.max for name, count in app.replica_resources(self._config).items()
+        }
         context = ray.init(
             "local",
             num_cpus=needed["num_cpus"],
@@ -84,7 +86,9 @@ class Fleet:
                 if causes := ERROR_LINE.findall(message):
                     # vLLM's front end knows only that the engine died; the reason is in the engine's log.
                     cause = next(iter(ERROR_LINE.findall(self._replica_log())), causes[-1])
-                    raise Refusal(f"A replica could not start: {cause}" + (f" (logs: {self.logs})" if self.logs else ""))
+                    raise Refusal(
+                        f"A replica could not start: {cause}" + (f" (logs: {self.logs})" if self.logs else "")
+                    )
         return all(application.status == "RUNNING" for application in applications)
 
     def progress(self) -> str:

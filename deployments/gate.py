@@ -1,6 +1,9 @@
 """What stands between Serve's ingress and vLLM's app."""
 
 import asyncio
+import contextlib
+from collections import deque
+from collections.abc import AsyncIterator
 from http import HTTPStatus
 
 from starlette.responses import JSONResponse
@@ -25,8 +28,36 @@ def _error(status: HTTPStatus, message: str) -> JSONResponse:
     return JSONResponse({"error": error}, status)
 
 
+class Traffic:
+    """Counts failures, and holds new requests back while more streams would make each user's too slow."""
+
+    def __init__(self) -> None:
+        self.failed = self._streams = 0
+        self._limit: int | None = None
+        self._waiting: deque[asyncio.Future[None]] = deque()
+
+    def limit_streams(self, limit: int | None) -> None:
+        self._limit = limit
+        while self._waiting and (limit is None or self._streams < limit):
+            if not (turn := self._waiting.popleft()).cancelled():
+                self._streams += 1
+                turn.set_result(None)
+
+    @contextlib.asynccontextmanager
+    async def stream(self) -> AsyncIterator[None]:
+        self._waiting.append(turn := asyncio.get_running_loop().create_future())
+        self.limit_streams(self._limit)
+        try:
+            await turn
+            yield
+        finally:
+            self._streams -= not turn.cancelled()
+            self.limit_streams(self._limit)
+
+
 class Gate:
-    def __init__(self, app: ASGIApp, api_key_digest: bytes | None, max_request_bytes: int) -> None:
+    def __init__(self, app: ASGIApp, api_key_digest: bytes | None, max_request_bytes: int, traffic: Traffic) -> None:
+        self._traffic = traffic
         self._app, self._api_key_digest, self._max_request_bytes = app, api_key_digest, max_request_bytes
         self._running: set[asyncio.Future[None]] = set()
 
@@ -43,8 +74,9 @@ class Gate:
             if len(body) > self._max_request_bytes:
                 return await self._too_large()(scope, receive, send)
             if not message.get("more_body"):
-                # Serve puts its route prefix in `root_path`, which vLLM would strip from routes that include it.
-                return await self._run_until_disconnect({**scope, "root_path": ""}, bytes(body), receive, send)
+                async with self._traffic.stream() if scope["method"] == "POST" else contextlib.nullcontext():
+                    # Serve puts its route prefix in `root_path`, which vLLM would strip from routes that include it.
+                    return await self._run_until_disconnect({**scope, "root_path": ""}, bytes(body), receive, send)
         return None
 
     def _refusal(self, scope: Scope) -> JSONResponse | None:
@@ -74,8 +106,12 @@ class Gate:
             finally:
                 messages.put_nowait({"type": "http.disconnect"})
 
+        async def counting_send(message: Message) -> None:
+            self._traffic.failed += message.get("status") == HTTPStatus.INTERNAL_SERVER_ERROR
+            await send(message)
+
         watcher = asyncio.create_task(forward_disconnect())
-        request = asyncio.ensure_future(self._app(scope, messages.get, send))
+        request = asyncio.ensure_future(self._app(scope, messages.get, counting_send))
         self._running.add(request)  # The event loop alone would not keep it alive.
         request.add_done_callback(self._running.discard)
         try:

@@ -20,6 +20,14 @@ LIGHT_HOUSEKEEPING = {
 }
 
 
+def user_home() -> Path:
+    return Path(os.environ.get(USER_HOME) or Path.home())
+
+
+def default_state_dir() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or user_home() / ".local/state") / "adaptive-verify"
+
+
 def local_ray_environment(home: Path) -> dict[str, str]:
     """Ray's head probes cloud metadata addresses unless its HOME holds a bootstrap config, so it gets `home`."""
     home.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -29,6 +37,6 @@ def local_ray_environment(home: Path) -> dict[str, str]:
         **NO_REPORTS,
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite the name: the node's address is then loopback.
         "HOME": str(home),
-        USER_HOME: os.environ.get(USER_HOME, str(Path.home())),
+        USER_HOME: str(user_home()),
         "PYTHONUSERBASE": site.getuserbase(),
     }

@@ -2,15 +2,37 @@
 
 import asyncio
 import os
+from typing import Any
 
 from ray import serve
 from starlette.types import ASGIApp
 
 from adaptive.config import Config
 from adaptive.engine.environment import prepare_environment
-from deployments.gate import Gate
-from deployments.local_ray import USER_HOME
+from adaptive.rollout.messages import Assignment, Report
+from adaptive.rollout.revision import Revision
+from deployments.agent import Agent
+from deployments.gate import Gate, Traffic
+from deployments.local_ray import user_home
+from deployments.names import CONTROL_APP
 from deployments.serve_internals import ingress_host, keep_grpc_on_loopback
+
+
+class ServeLink:
+    """The controller, which may not exist yet."""
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+
+    async def _controller(self) -> Any:
+        self._handle = self._handle or await asyncio.to_thread(serve.get_app_handle, CONTROL_APP)
+        return self._handle
+
+    async def sync(self, report: Report, known: Assignment | None, wait_seconds: float) -> Assignment | None:
+        return await (await self._controller()).sync.remote(report, known, wait_seconds)
+
+    async def artifact(self, digest: str) -> bytes:
+        return await (await self._controller()).artifact.remote(digest)
 
 
 @serve.ingress()
@@ -19,8 +41,7 @@ class Replica:
         # Checked here as well as by `adaptive serve`: a Serve config file listens on every interface by default.
         config.ingress.check_exposure(ingress_host(), api_key_digest is not None)
         keep_grpc_on_loopback()
-        if home := os.environ.get(USER_HOME):
-            os.environ["HOME"] = home
+        os.environ["HOME"] = str(user_home())
         prepare_environment(config)
         from adaptive.engine.server import Engine
 
@@ -28,11 +49,22 @@ class Replica:
         self._engine = Engine(config)
 
     async def __serve_build_asgi_app__(self) -> ASGIApp:
-        return Gate(await self._engine.openai_app(), self._api_key_digest, self._config.ingress.max_request_mb << 20)
+        """Serve sends no request until this returns, so none runs on the wrong revision."""
+        app, traffic = await self._engine.openai_app(), Traffic()
+        name = serve.get_replica_context().replica_id.unique_id
+        agent = Agent(name, self._engine, await self._engine.attach(), ServeLink(), traffic)
+        await agent.start(Revision(policy=self._config.policy))
+        self._agent = agent
+        return Gate(app, self._api_key_digest, self._config.ingress.max_request_mb << 20, traffic)
 
     async def check_health(self) -> None:
+        if self._agent.stalled_seconds > self._config.stall_seconds:
+            # Its streams then end with an error, rather than hang until Serve gives up on draining them.
+            self._engine.kill()
         await self._engine.check_health()
 
     async def __del__(self) -> None:
+        if hasattr(self, "_agent"):
+            await self._agent.stop()
         if hasattr(self, "_engine"):
             await asyncio.to_thread(self._engine.shutdown)

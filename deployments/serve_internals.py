@@ -4,7 +4,7 @@ import ray
 from ray.serve._private import replica
 from ray.serve.context import _get_global_client
 
-from adaptive.config import is_loopback
+from adaptive.loopback import is_loopback
 
 
 def ingress_host() -> str:

@@ -1,7 +1,18 @@
-"""Hands a budget of verified tokens out to requests, on the device."""
+"""On the device: the confidences that rank drafts, and the split of a budget among requests."""
 
 import torch
 from torch import Tensor
+
+from adaptive.budget.calibration import EPSILON
+
+
+def calibrate_on_device(confidences: Tensor, slopes_and_intercepts: Tensor | None) -> Tensor:
+    """Always finite and within [0, 1], since one NaN breaks vLLM's allocation. No position looks at a later one."""
+    finite = confidences.nan_to_num(0.0, 0.0, 0.0)
+    if slopes_and_intercepts is None:
+        return finite.clamp_(0.0, 1.0)
+    slopes, intercepts = slopes_and_intercepts.unbind()
+    return torch.addcmul(intercepts, finite.logit_(EPSILON), slopes).sigmoid_()
 
 
 def allocate(confidences: Tensor, drafts: Tensor, budget: int | Tensor) -> Tensor:

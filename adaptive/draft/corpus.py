@@ -94,17 +94,21 @@ def sample_shard(target: LockstepTarget, layer_ids: list[int], rows: int, length
         forced, temperatures, in_reply = zip(*orders, strict=True)
         temperature = torch.tensor(temperatures)
         top = logits.log_softmax(-1).topk(TOP_LOGITS)
-        columns.append({
-            "tokens": tokens,
-            "features": torch.cat([outputs[layer] for layer in layer_ids], -1).bfloat16(),
-            "top_tokens": top.indices.int(),
-            "top_probs": top.values.exp().half(),
-            "temperature": temperature,
-            "in_reply": torch.tensor(in_reply),
-        })
+        columns.append(
+            {
+                "tokens": tokens,
+                "features": torch.cat([outputs[layer] for layer in layer_ids], -1).bfloat16(),
+                "top_tokens": top.indices.int(),
+                "top_probs": top.values.exp().half(),
+                "temperature": temperature,
+                "in_reply": torch.tensor(in_reply),
+            }
+        )
         tokens = top.indices[:, 0].clone()
         hot = temperature > 0
         cumulative = (logits[hot] / temperature[hot, None]).softmax(-1).cumsum(-1)
         tokens[hot] = torch.searchsorted(cumulative, torch.rand(len(cumulative), 1) * cumulative[:, -1:])[:, 0]
-        tokens = torch.tensor([own if own is not None else drawn for own, drawn in zip(forced, tokens.tolist(), strict=True)])
+        tokens = torch.tensor(
+            [own if own is not None else drawn for own, drawn in zip(forced, tokens.tolist(), strict=True)]
+        )
     return {name: torch.stack([column[name] for column in columns], 1) for name in columns[0]}

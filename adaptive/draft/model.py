@@ -56,11 +56,13 @@ class Layer(nn.Module):
         hidden, inner = config["hidden_size"], config["intermediate_size"]
         self.input_layernorm, self.post_attention_layernorm = (Norm(hidden, config["rms_norm_eps"]) for _ in range(2))
         self.self_attn = Attention(config)
-        self.mlp = nn.ModuleDict({
-            "gate_proj": nn.Linear(hidden, inner, bias=False),
-            "up_proj": nn.Linear(hidden, inner, bias=False),
-            "down_proj": nn.Linear(inner, hidden, bias=False),
-        })
+        self.mlp = nn.ModuleDict(
+            {
+                "gate_proj": nn.Linear(hidden, inner, bias=False),
+                "up_proj": nn.Linear(hidden, inner, bias=False),
+                "down_proj": nn.Linear(inner, hidden, bias=False),
+            }
+        )
 
     def forward(self, blocks: Tensor, positions: Tensor, context: Tensor) -> Tensor:
         blocks = blocks + self.self_attn(self.input_layernorm(blocks), positions, context)
@@ -80,10 +82,12 @@ class Draft(nn.Module):
         self.hidden_norm, self.norm = (Norm(hidden, config["rms_norm_eps"]) for _ in range(2))
         self.layers = nn.ModuleList([Layer(config)])
         self.lm_head = nn.Linear(hidden, vocab, bias=False)
-        self.markov_head = nn.ModuleDict({
-            "markov_w1": nn.Embedding(config["vocab_size"], rank),
-            "markov_w2": nn.Linear(rank, vocab, bias=False),
-        })
+        self.markov_head = nn.ModuleDict(
+            {
+                "markov_w1": nn.Embedding(config["vocab_size"], rank),
+                "markov_w2": nn.Linear(rank, vocab, bias=False),
+            }
+        )
         self.confidence_head = nn.ModuleDict({"proj": nn.Linear(hidden + rank, 1)})
         self.register_buffer("d2t", torch.zeros(vocab, dtype=torch.long))
 
@@ -100,7 +104,7 @@ class Draft(nn.Module):
         return self.norm(self.layers[0](self.target_embedding[inputs].float(), positions, context))
 
     def heads(self, hidden: Tensor, previous_tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits of each slot's token, and of the chance that it is accepted."""
+        """Logits of each slot's token, and what the confidence head reads."""
         markov = self.markov_head["markov_w1"](previous_tokens)
         logits = self.lm_head(hidden) + self.markov_head["markov_w2"](markov)
-        return logits, self.confidence_head["proj"](torch.cat([hidden, markov], -1))[..., 0].float()
+        return logits, torch.cat([hidden, markov], -1)

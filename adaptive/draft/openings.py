@@ -3,15 +3,27 @@
 import random
 from dataclasses import dataclass
 
-NAMES = """Ava Ben Carla Dan Emily Frank Grace Henry Isabel Jack Kate Liam Maria Nick Olivia Paul Rachel Sam Tina Tom
-John Mary James Sarah Mike Lisa Mark Anna David Amy""".split()
-THINGS = """apples books cookies marbles pencils tickets shirts cups chairs boxes oranges cakes cards toys flowers
-bottles stickers pizzas candles plants pages fish stamps bags""".split()
-PLACES = "store school farm bakery factory restaurant company library class club train team".split()
-VERBS = """count find get is sum sort remove max min check make filter merge reverse split parse has next longest
-largest unique even odd add convert""".split()
-NOUNS = """words numbers digits primes vowels string list pairs items values letters factors prefix substring
-elements palindrome sequence brackets average range duplicates matrix length""".split()
+_words = str.split
+
+NAMES = _words("""
+    Ava Ben Carla Dan Emily Frank Grace Henry Isabel Jack Kate Liam Maria Nick Olivia Paul Rachel Sam Tina Tom John
+    Mary James Sarah Mike Lisa Mark Anna David Amy
+""")
+THINGS = _words("""
+    apples books cookies marbles pencils tickets shirts cups chairs boxes oranges cakes cards toys flowers bottles
+    stickers pizzas candles plants pages fish stamps bags
+""")
+PLACES = _words("""
+    store school farm bakery factory restaurant company library class club train team
+""")
+VERBS = _words("""
+    count find get is sum sort remove max min check make filter merge reverse split parse has next longest largest
+    unique even odd add convert
+""")
+NOUNS = _words("""
+    words numbers digits primes vowels string list pairs items values letters factors prefix substring elements
+    palindrome sequence brackets average range duplicates matrix length
+""")
 ARGUMENTS = """n: int|s: str|numbers: List[int]|text: str|a: int, b: int|words: List[str]|values: List[float]|lst|s|n
 |x, y|arr, k|items: list|text: str, pattern: str""".replace("\n", "").split("|")
 TOPICS = """history,physics,biology,chemistry,economics,philosophy,travel,cooking,music,art,climate change,health,
@@ -33,8 +45,13 @@ WORD_PROBLEMS = [
     "{name} and {other}",
     "It takes {name} {n} minutes to",
 ]
-ASKING_FOR_STEPS = ["", " Think step by step.", "\nShow your reasoning, then give the final answer.",
-    "\nReason step by step and box the answer.", "\nPlease explain each step."]
+ASKING_FOR_STEPS = [
+    "",
+    " Think step by step.",
+    "\nShow your reasoning, then give the final answer.",
+    "\nReason step by step and box the answer.",
+    "\nPlease explain each step.",
+]
 ASKING_FOR_CODE = [
     "Complete this function:",
     "Implement the following Python function so that the examples pass:",
@@ -42,12 +59,35 @@ ASKING_FOR_CODE = [
     "Write the code for the following function:",
 ]
 REQUESTS = [
-    "", "Write a", "What", "How", "Can you", "I need", "Imagine you are", "Pretend to be", "Given the following",
-    "Explain how {topic}", "Write a short story about {topic}", "Write an email about {topic}",
-    "What are the main ideas in {topic}", "Describe", "Compare", "I have a question about {topic}.",
-    "Give me a list of", "Write a blog post on {topic}", "Discuss the role of {topic} in", "Suggest",
-    "Rewrite this paragraph about {topic}:", "Summarize this text on {topic}:", "As an expert in {topic},",
-    "Write a Python function that", "Write a program to", "Solve the equation", "Find the", "If", "Why",
+    "",
+    "Write a",
+    "What",
+    "How",
+    "Can you",
+    "I need",
+    "Imagine you are",
+    "Pretend to be",
+    "Given the following",
+    "Explain how {topic}",
+    "Write a short story about {topic}",
+    "Write an email about {topic}",
+    "What are the main ideas in {topic}",
+    "Describe",
+    "Compare",
+    "I have a question about {topic}.",
+    "Give me a list of",
+    "Write a blog post on {topic}",
+    "Discuss the role of {topic} in",
+    "Suggest",
+    "Rewrite this paragraph about {topic}:",
+    "Summarize this text on {topic}:",
+    "As an expert in {topic},",
+    "Write a Python function that",
+    "Write a program to",
+    "Solve the equation",
+    "Find the",
+    "If",
+    "Why",
 ]
 
 

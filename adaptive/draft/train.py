@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -19,21 +19,23 @@ SEQUENCES_PER_STEP = 8
 ANCHOR_SHARE = 0.35  # Of a sequence's reply tokens, in one visit. Neighbouring anchors teach much the same.
 WEIGHT_AFTER_MISS = 0.3  # A slot counts for less once an earlier one is wrong, as it would not be verified.
 LONG_SHARD_EVERY = 8
+HEAD_RIDGE = 100.0
+MAX_BLOCK = 16
 
 Sequence = dict[str, Tensor]
 
 
-def load_corpus(target: LockstepTarget, layers: list[int], folder: Path, shards: int, rows: int) -> list[Sequence]:
+def load_corpus(target: LockstepTarget, layers: list[int], folder: Path, shards: range, rows: int) -> list[Sequence]:
     """Samples the shards that `folder` lacks. A shard's number is its seed."""
     folder.mkdir(parents=True, exist_ok=True)
     sequences = []
-    for seed in track(range(shards), "Sampling"):
+    for seed in track(shards, "Sampling"):
         if not (path := folder / f"{seed:04}.safetensors").exists():
             count, length = (rows * 3 // 8, 1024) if seed % LONG_SHARD_EVERY == 3 else (rows, 384)
             save_file(sample_shard(target, layers, count, length, seed), path)
         shard = load_file(path)
         sequences += [{name: values[row] for name, values in shard.items()} for row in range(len(shard["tokens"]))]
-    return sequences
+    return [sequence for sequence in sequences if sequence["in_reply"][:-MAX_BLOCK].any()]
 
 
 def initialize(draft: Draft, target: LockstepTarget, corpus: list[Sequence]) -> None:
@@ -48,14 +50,33 @@ def initialize(draft: Draft, target: LockstepTarget, corpus: list[Sequence]) -> 
         draft.markov_head["markov_w1"].weight.normal_(std=0.02)
 
 
-def block_loss(draft: Draft, sequence: Sequence, to_draft_id: Tensor) -> tuple[Tensor, Tensor]:
-    """The summed loss over a random choice of anchors, and the accepted length of each with the target forced."""
+class Blocks(NamedTuple):
+    """[anchors, block], with the target's tokens forced."""
+
+    token_loss: Tensor
+    head_inputs: Tensor
+    acceptance: Tensor
+    reach: Tensor  # The chance that all slots before are accepted, within the reply.
+
+    def head_loss(self, head: torch.nn.Module) -> Tensor:
+        logits = head(self.head_inputs)[..., 0]
+        return F.binary_cross_entropy_with_logits(logits, self.acceptance, self.reach, reduction="sum")
+
+    @property
+    def accepted_lengths(self) -> Tensor:
+        return 1 + (self.reach * self.acceptance).sum(-1)
+
+
+def draft_blocks(draft: Draft, sequence: Sequence) -> Blocks:
+    """From a random choice of the anchors in the sequence's replies."""
+    to_draft_id = torch.full((draft.config["vocab_size"],), -1)
+    to_draft_id[draft.vocabulary] = torch.arange(len(draft.d2t))
     block, tokens, in_reply = draft.config["block_size"], sequence["tokens"], sequence["in_reply"]
     candidates = in_reply[:-block].nonzero()[:, 0]
     anchors = candidates[torch.randperm(len(candidates))[: 8 * max(1, round(len(candidates) * ANCHOR_SHARE / 8))]]
     positions = anchors[:, None] + torch.arange(block)
     with torch.autocast("cpu", torch.bfloat16):
-        logits, confidence = draft.heads(draft.backbone(tokens, sequence["features"], positions), tokens[positions])
+        logits, head_inputs = draft.heads(draft.backbone(tokens, sequence["features"], positions), tokens[positions])
 
     # Greedy or not, a request accepts most when the draft names the target's likeliest token; the rest smooths.
     top_tokens, top_probs = to_draft_id[sequence["top_tokens"][positions]], sequence["top_probs"][positions].float()
@@ -66,20 +87,15 @@ def block_loss(draft: Draft, sequence: Sequence, to_draft_id: Tensor) -> tuple[T
     named = top_tokens == logits.detach().max(-1, keepdim=True).indices
     is_greedy = sequence["temperature"][positions] == 0
     acceptance = torch.where(is_greedy, named[..., 0].float(), (named * top_probs).sum(-1))
-    head_loss = F.binary_cross_entropy_with_logits(confidence, acceptance, reduction="none")
 
     valid = in_reply[positions].cumprod(-1)
     reached = F.pad(acceptance[:, :-1], (1, 0), value=1.0)
     token_weight = torch.lerp(reached, torch.tensor(1.0), WEIGHT_AFTER_MISS).cumprod(-1)
-    loss = (valid * (token_weight * token_loss + reached.cumprod(-1) * head_loss)).sum()
-    return loss, 1 + (acceptance * valid).cumprod(-1).sum(-1)
+    return Blocks(valid * token_weight * token_loss, head_inputs.float(), acceptance, valid * reached.cumprod(-1))
 
 
 def fit(draft: Draft, corpus: list[Sequence], steps: int, learning_rate: float) -> list[float]:
     """Returns each step's mean accepted length, measured before that step learns from it."""
-    corpus = [sequence for sequence in corpus if sequence["in_reply"][: -draft.config["block_size"]].any()]
-    to_draft_id = torch.full((draft.config["vocab_size"],), -1)
-    to_draft_id[draft.vocabulary] = torch.arange(len(draft.d2t))
     inner = {name: p for name, p in draft.named_parameters() if p.dim() == 2 and name.startswith(("layers", "fc"))}
     optimizers: list[Any] = [
         torch.optim.Muon(inner.values(), learning_rate, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
@@ -91,9 +107,9 @@ def fit(draft: Draft, corpus: list[Sequence], steps: int, learning_rate: float) 
     for step in track(range(steps), "Training"):
         lengths = []
         for index in batches[step].tolist():
-            loss, accepted_lengths = block_loss(draft, corpus[index], to_draft_id)
-            loss.backward()
-            lengths.append(accepted_lengths)
+            blocks = draft_blocks(draft, corpus[index])
+            (blocks.token_loss.sum() + blocks.head_loss(draft.confidence_head["proj"])).backward()
+            lengths.append(blocks.accepted_lengths)
         torch.nn.utils.clip_grad_norm_(draft.parameters(), 1.0)
         for optimizer in optimizers:
             optimizer.param_groups[0]["lr"] = learning_rate * min((step + 1) / 20, 1 - step / steps)
@@ -103,6 +119,23 @@ def fit(draft: Draft, corpus: list[Sequence], steps: int, learning_rate: float) 
         if step % 50 == 49:
             print(f"step {step + 1}: accepted length {sum(history[-50:]) / 50:.3f}", flush=True)
     return history
+
+
+def fit_head(draft: Draft, held_out: list[Sequence]) -> float:
+    """On text that the draft has learned by heart, the head learns to be too sure. Returns the accepted length."""
+    with torch.no_grad():
+        blocks = Blocks(*map(torch.cat, zip(*(draft_blocks(draft, sequence) for sequence in held_out), strict=True)))
+    head = draft.confidence_head["proj"]
+    optimizer = torch.optim.LBFGS(head.parameters(), max_iter=100, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        value = (blocks.head_loss(head) + HEAD_RIDGE * head.get_parameter("weight").square().sum()) / blocks.reach.sum()
+        value.backward()
+        return value
+
+    optimizer.step(loss)
+    return float(blocks.accepted_lengths.mean())
 
 
 def save(draft: Draft, folder: Path) -> None:
@@ -115,7 +148,7 @@ def save(draft: Draft, folder: Path) -> None:
 def main(
     corpus_dir: Annotated[Path, typer.Argument(help="Sampled shards are kept here, and reused.")],
     out_dir: Path,
-    shards: int = 8,
+    shards: Annotated[int, typer.Option(min=1, help="To learn from. One more is held out for the head.")] = 7,
     rows: Annotated[int, typer.Option(help="Conversations in a shard.")] = 256,
     steps: int = 1000,
     learning_rate: float = 1e-3,
@@ -124,7 +157,8 @@ def main(
 ) -> None:
     config = json.loads(((start_from or BUNDLED_DRAFT) / "config.json").read_text())
     target = LockstepTarget(TARGET_MODEL)
-    corpus = load_corpus(target, config["target_layer_ids"], corpus_dir, shards, rows)
+    corpus = load_corpus(target, config["target_layer_ids"], corpus_dir, range(shards), rows)
+    held_out = load_corpus(target, config["target_layer_ids"], corpus_dir, range(shards, shards + 1), rows)
     torch.manual_seed(seed)
     draft = Draft(config, target.model.get_input_embeddings().weight.detach())
     if start_from:
@@ -132,6 +166,7 @@ def main(
     else:
         initialize(draft, target, corpus)
     fit(draft, corpus, steps, learning_rate)
+    print(f"held out: accepted length {fit_head(draft, held_out):.3f}")
     save(draft, out_dir)
 
 

@@ -1,25 +1,37 @@
-"""The `adaptive` command. Exit 0 is success, 1 a refusal, 2 bad usage."""
+"""The `adaptive` command. Exit 0 is success, 1 a refusal or a failed rollout, 2 bad usage."""
 
 import sys
 
 import typer
 
 from adaptive.errors import Refusal
+from deployments.cli import rollout
+from deployments.cli.artifacts import artifact_commands
+from deployments.cli.compare import bench, replay
 from deployments.cli.output import report_refusal
 from deployments.cli.serve import serve
+from deployments.cli.status import status
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(serve)
-
-
-@app.callback()
-def adaptive() -> None:
-    """vLLM's adaptive verification on Ray Serve."""
+app = typer.Typer(
+    help="vLLM's adaptive verification on Ray Serve.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (serve, status, bench, replay):
+    app.command()(command)
+app.add_typer(rollout.app, name="rollout")
+app.add_typer(artifact_commands("head", "Confidence heads. `checkpoint` is the model's own."), name="head")
+app.add_typer(artifact_commands("profile", "Cost profiles. `auto` is the one learned live."), name="profile")
 
 
 def main() -> None:
     try:
         app()
     except Refusal as refusal:
-        report_refusal(refusal, as_json="--json" in sys.argv)
-        sys.exit(1)
+        report_refusal(str(refusal), as_json="--json" in sys.argv)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        report_refusal(f"{error.filename}: {error.strerror}", as_json="--json" in sys.argv)
+    sys.exit(1)

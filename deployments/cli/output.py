@@ -7,12 +7,10 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from adaptive.errors import Refusal
-
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 # Without markup, so that users' text is shown as it is.
-results = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+results = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
@@ -20,7 +18,7 @@ def print_json(value: Any) -> None:
     print(json.dumps(value), flush=True)
 
 
-def report_refusal(refusal: Refusal, as_json: bool) -> None:
+def report_refusal(refusal: str, as_json: bool) -> None:
     print(f"error: {refusal}", file=sys.stderr)
     if as_json:
-        print_json({"error": str(refusal)})
+        print_json({"error": refusal})

@@ -1,52 +1,11 @@
-"""`adaptive serve`: check, start, wait for Ctrl-C, drain."""
+"""`adaptive serve`."""
 
-import json
-import logging
-import multiprocessing
-import os
-import shlex
-import signal
-import socket
-import time
-from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
-from rich.text import Text
 
-from adaptive.config import Config, Ingress, load_config
-from adaptive.errors import Refusal
-from adaptive.yamlfile import Mistake, YamlFile
-from deployments.cli.output import AsJson, messages, print_json, results
-from deployments.credentials import API_KEY, digest_from_environment
-from deployments.local_ray import NO_REPORTS, local_ray_environment
-
-if TYPE_CHECKING:
-    from deployments.fleet import Fleet
-
-POLL_SECONDS = 0.25
-PLAIN_PROGRESS_SECONDS = 10
-
-
-class StopRequests:
-    """Counts signals rather than raising, which could interrupt Ray anywhere. The first drains; the second doesn't."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self.listen()
-
-    def listen(self) -> None:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # `nohup` keeps its promise.
-                signal.signal(number, self._record)
-
-    def _record(self, *_: Any) -> None:
-        self.count += 1
-
-
-def default_state_dir() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "adaptive-verify"
+from deployments.cli.output import AsJson
 
 
 def serve(
@@ -60,102 +19,6 @@ def serve(
     as_json: AsJson = False,
 ) -> None:
     """Start Ray, the replicas and the controller. Ctrl-C lets open streams finish, then stops."""
-    config = load_config(config_file)
-    ingress = config.ingress.model_copy(update={"host": host or config.ingress.host, "port": port or config.ingress.port})
-    config = config.model_copy(update={"ingress": ingress})
-    ingress.check_exposure(ingress.host, digest_from_environment(API_KEY) is not None)
-    state_dir = (state_dir or default_state_dir()).resolve()
-    stop = StopRequests()
+    from deployments.cli.launch import launch
 
-    preflight = None
-    if address:
-        os.environ.update(NO_REPORTS)
-    else:
-        _check_port(ingress)
-        preflight = _start_preflight(config)
-        try:
-            os.environ.update(local_ray_environment(state_dir / "ray-home"))
-        except OSError as error:
-            raise Refusal(f"Can't write to {state_dir}: {error.strerror}. Choose another with --state-dir.") from None
-    from deployments.fleet import Fleet
-
-    logging.getLogger("ray.serve").disabled = True
-    fleet = Fleet(config, address)
-    try:
-        if _start(fleet, config, preflight, stop):
-            _announce(fleet, config, as_json)
-            while not stop.count:
-                time.sleep(POLL_SECONDS)
-            messages.print("Letting open requests finish. Press Ctrl-C again to cut them off.")
-            fleet.drain(lambda: stop.count < 2)
-    except Mistake as mistake:
-        raise YamlFile(config_file).locate(mistake) if config_file else mistake from None
-    finally:
-        fleet.close()
-
-
-def _check_port(ingress: Ingress) -> None:
-    family = socket.AF_INET6 if ":" in ingress.host else socket.AF_INET
-    try:
-        socket.create_server((ingress.host, ingress.port), family=family).close()
-    except OSError as error:
-        cause = str(error.strerror).partition(" (while")[0]
-        raise Refusal(f"Can't listen on {ingress.host}:{ingress.port}: {cause}. Choose another --port or --host.") from None
-
-
-def _preflight_in_silence(config: Config) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    with Path(os.devnull).open("w") as nowhere:
-        os.dup2(nowhere.fileno(), 1)
-        os.dup2(nowhere.fileno(), 2)
-    from adaptive.engine.preflight import preflight
-
-    preflight(config)
-
-
-def _start_preflight(config: Config) -> Future[None]:
-    """Beside Ray's start, in a process that then gives vLLM's memory back."""
-    pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
-    outcome = pool.submit(_preflight_in_silence, config)
-    pool.shutdown(wait=False)
-    return outcome
-
-
-def _start(fleet: "Fleet", config: Config, preflight: Future[None] | None, stop: StopRequests) -> bool:
-    """False if the user gave up waiting."""
-    began = last_told = time.monotonic()
-    if not messages.is_terminal:
-        messages.print(f"Starting Ray and loading {config.model}")
-    with messages.status("Starting Ray") as spinner:
-        fleet.connect()
-        stop.listen()  # Ray has installed handlers of its own.
-        fleet.check_gpus()
-        fleet.deploy()
-        while not stop.count:
-            # Preflight explains a mistake better than the replica that trips on it.
-            if (preflight is None or (preflight.done() and preflight.result() is None)) and fleet.is_ready():
-                return True
-            line = f"Loading {config.model} ({time.monotonic() - began:.0f} s) {fleet.progress()}"
-            spinner.update(Text(line[: messages.width - 3]))
-            if not messages.is_terminal and time.monotonic() - last_told > PLAIN_PROGRESS_SECONDS:
-                last_told = time.monotonic()
-                messages.print(line[:160])
-            time.sleep(POLL_SECONDS)
-    return False
-
-
-def _announce(fleet: "Fleet", config: Config, as_json: bool) -> None:
-    names = config.engine.get("served_model_name") or config.model
-    model = names[0] if isinstance(names, list) else names
-    if as_json:
-        print_json({"url": fleet.url, "model": model, "logs": fleet.logs and str(fleet.logs)})
-        return
-    request = {"model": model, "messages": [{"role": "user", "content": "What is a prime number?"}], "max_tokens": 100}
-    key = f' -H "Authorization: Bearer ${API_KEY}"' if digest_from_environment(API_KEY) else ""
-    if fleet.logs:
-        results.print(f"Logs are in {fleet.logs}")
-    results.print(
-        f"Serving {model} at {fleet.url}/v1. Try:\n\n"
-        f"  curl {fleet.url}/v1/chat/completions -H 'Content-Type: application/json'{key} \\\n"
-        f"    -d {shlex.quote(json.dumps(request))}\n"
-    )
+    launch(config_file, host, port, address, state_dir, as_json)

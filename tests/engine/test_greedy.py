@@ -13,16 +13,21 @@ QUESTIONS = [
     "Explain in detail why the sky is blue, and why sunsets are red, for a reader who knows no physics at all.",
     "Count from one to thirty.",
 ]
+SYSTEM = {"role": "system", "content": "You are a helpful assistant. Answer fully, and in plain words. " * 3}
 TINY_PROMPTS = [[1, 2, 3], [4, 4, 0, 7, 2] * 9, [5], [6, 1] * 4]
 
 
 def run_under_memory_pressure():
     llm = engines.start(
-        TARGET_MODEL, DEFAULT_CONFIG.speculation, max_num_batched_tokens=48, max_model_len=160, num_gpu_blocks_override=10
+        TARGET_MODEL,
+        DEFAULT_CONFIG.speculation,
+        max_num_batched_tokens=48,
+        max_model_len=160,
+        num_gpu_blocks_override=10,
     )
     llm.collective_rpc(engines.set_costs, args=([(tokens, 10.0 + tokens) for tokens in range(1, 49)],))
-    chats = [[{"role": "user", "content": question}] for question in QUESTIONS]
-    prompts = llm.get_tokenizer().apply_chat_template(chats, add_generation_prompt=True, return_dict=False) * 2
+    chats = [[SYSTEM, {"role": "user", "content": question}] for question in QUESTIONS]
+    prompts = llm.get_tokenizer().apply_chat_template(chats, add_generation_prompt=True, return_dict=False)
     outputs = engines.generate(llm, prompts, max_tokens=64)
     return prompts, outputs, engines.counters(llm), llm.llm_engine.vllm_config.scheduler_config.async_scheduling
 

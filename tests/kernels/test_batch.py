@@ -99,7 +99,12 @@ def test_block_drafter_inputs(agree, batch, from_anchor):
         query_start_loc=junk(SLOTS + 1),
         seq_lens=junk(SLOTS),
     )
-    outputs = *(longs(200) for _ in range(3)), *(longs(SLOTS * DRAFTS) for _ in range(3)), torch.zeros(SLOTS), longs(SLOTS)
+    outputs = (
+        *(longs(200) for _ in range(3)),
+        *(longs(SLOTS * DRAFTS) for _ in range(3)),
+        torch.zeros(SLOTS),
+        longs(SLOTS),
+    )
     state = batch.num_sampled, batch.num_rejected, longs(SLOTS, 1), junk(1, SLOTS), batch.temperature, batch.seeds
     paging = torch.randint(0, 4, (SLOTS, 4), dtype=torch.int32), 16, 16, 0, 1, 1
     max_length = int(batch.seq_lens.max()) + 1  # The longest request's block runs past it.

@@ -33,7 +33,11 @@ def test_attention_over_scattered_pages(window, causal, heads, kv_heads, size):
         expected.append(torch.einsum("hqk,khd->qhd", weights, value))
     counts, lengths = torch.tensor([(0, 0), *shapes], dtype=torch.int32).T
     batch = SimpleNamespace(
-        num_reqs=len(shapes), query_start_loc=counts.cumsum(0), seq_lens=lengths[1:], block_table_tensor=table, causal=causal
+        num_reqs=len(shapes),
+        query_start_loc=counts.cumsum(0),
+        seq_lens=lengths[1:],
+        block_table_tensor=table,
+        causal=causal,
     )
     metadata, query = PagedMetadataBuilder.build(None, 0, batch), torch.cat(queries)
     output = attention.forward(None, query, None, None, cache, metadata, torch.empty_like(query))

@@ -89,14 +89,23 @@ def test_rejection_sampling(agree, batch, by_block, probabilistic, monkeypatch):
 def test_penalties(agree, batch):
     masks = torch.randint(-(2**31), 2**31, (SLOTS, -(-VOCABULARY // 32)), dtype=torch.int32)
     counts = torch.randint(0, 2, (SLOTS, VOCABULARY), dtype=torch.int32)
-    agree("bincount", batch.idx_mapping, batch.all_tokens * 31, batch.prefill_len - 3, batch.prefill_len, masks, counts, 40)
+    agree(
+        "bincount",
+        batch.idx_mapping,
+        batch.all_tokens * 31,
+        batch.prefill_len - 3,
+        batch.prefill_len,
+        masks,
+        counts,
+        40,
+    )
     penalties = [torch.tensor(batch.rng.choice([off, 1.3], SLOTS)).float() for off in (1, 0, 0)]
     inputs = torch.randint(0, 4, (len(batch.logits),), dtype=torch.int32)
     agree("apply_penalties", batch.logits, batch.expanded, inputs, batch.places, *penalties, masks, counts)
 
 
 def test_bad_words(agree, batch):
-    words, offsets = ints(batch.rng.integers(0, 2, (SLOTS, 6)) + [0, 0, 2, 0, 0, 4]), ints([[0, 1, 3, 6]] * SLOTS)
+    words, offsets = ints(batch.rng.integers(0, 2, (SLOTS, 6)) + np.array([0, 0, 2, 0, 0, 4])), ints([[0, 1, 3, 6]] * SLOTS)
     output = batch.all_tokens % 2, batch.prefill_len, torch.maximum(batch.computed, batch.prefill_len)
     inputs = torch.randint(0, 2, (len(batch.logits),), dtype=torch.int32)
     counts = ints(batch.rng.integers(0, 4, SLOTS))
@@ -111,7 +120,16 @@ def test_allowed_tokens_bias_and_min_tokens(agree, batch, check_all_masked):
     tokens = ints([[3, 5]] * SLOTS)
     allowed, bias = (counts(), tokens), (counts(), tokens + 2, torch.randn(SLOTS, 2))
     stops = batch.prefill_len + 15, counts(), counts().clamp(max=1), tokens
-    agree("apply_logit_bias", batch.logits, batch.expanded, batch.logit_positions, *allowed, *bias, *stops, check_all_masked)
+    agree(
+        "apply_logit_bias",
+        batch.logits,
+        batch.expanded,
+        batch.logit_positions,
+        *allowed,
+        *bias,
+        *stops,
+        check_all_masked,
+    )
 
 
 def test_grammar(agree_within, batch):

@@ -26,7 +26,9 @@ def installed(tmp_path_factory):
     """Ahead of the checkout on the path of every process."""
     folder = tmp_path_factory.mktemp("wheel")
     source = shutil.copytree(ROOT, folder / "source", ignore=shutil.ignore_patterns(".*", "*.egg-info", "__pycache__"))
-    subprocess.run([BIN / "uv", "build", "--quiet", "--wheel", "--python", sys.executable, source, "-o", folder], check=True)
+    subprocess.run(
+        [BIN / "uv", "build", "--quiet", "--wheel", "--python", sys.executable, source, "-o", folder], check=True
+    )
     return shutil.unpack_archive(next(folder.glob("*.whl")), folder / "site", "zip") or folder / "site"
 
 
@@ -85,7 +87,9 @@ def test_a_serve_config_file(cluster, config, tmp_path):
         application["args"] = config
     serve_command(cluster, "deploy", write_config(tmp_path, document))
     wait_for(lambda: get(f"http://127.0.0.1:{port}/health"), 180, "a replica")
-    response = httpx.post(f"http://127.0.0.1:{port}/v1/completions", json={"prompt": "abc", "max_tokens": 5}, timeout=30)
+    response = httpx.post(
+        f"http://127.0.0.1:{port}/v1/completions", json={"prompt": "abc", "max_tokens": 5}, timeout=30
+    )
     assert response.json()["usage"]["completion_tokens"] == 5
 
 

@@ -24,8 +24,21 @@ QUESTION = [{"role": "user", "content": "Explain what a prime number is."}]
 def server(tmp_path_factory):
     snapshot_download(TARGET_MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
     folder = tmp_path_factory.mktemp("default")
-    trace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind", "-e", "signal=none", "-o", "sockets.txt"]
-    with Server(folder, command=[*(trace if shutil.which("strace") else []), BIN / "adaptive"], ADAPTIVE_API_KEY=KEY) as s:
+    trace = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-qq",
+        "-e",
+        "trace=connect,bind",
+        "-e",
+        "signal=none",
+        "-o",
+        "sockets.txt",
+    ]
+    with Server(
+        folder, command=[*(trace if shutil.which("strace") else []), BIN / "adaptive"], ADAPTIVE_API_KEY=KEY
+    ) as s:
         s.sockets = folder / "sockets.txt"
         yield s
 
@@ -72,7 +85,9 @@ def test_the_narrowest_top_k_and_top_p_are_greedy(client):
 @pytest.mark.parametrize("penalty", ["frequency_penalty", "presence_penalty", "repetition_penalty"])
 def test_penalties_break_a_loop(server, penalty):
     def text(**options):
-        return server.complete("I like it. I like it.", max_tokens=32, temperature=0, **options).json()["choices"][0]["text"]
+        return server.complete("I like it. I like it.", max_tokens=32, temperature=0, **options).json()["choices"][0][
+            "text"
+        ]
 
     assert text(**{penalty: 2.0}).count("like") < text().count("like")
 
@@ -98,7 +113,9 @@ def test_output_follows_a_json_schema(client, temperature):
 def test_bad_requests_get_a_4xx_and_disturb_no_stream(server, client):
     expected = reply(client, max_tokens=64)
     with ThreadPoolExecutor(1) as pool:
-        stream = pool.submit(lambda: [c.choices[0].delta.content or "" for c in chat(client, max_tokens=64, stream=True)])
+        stream = pool.submit(
+            lambda: [c.choices[0].delta.content or "" for c in chat(client, max_tokens=64, stream=True)]
+        )
         responses = [
             server.http.post("/v1/completions", content=b"{not json", headers={"Content-Type": "application/json"}),
             server.http.post("/v1/chat/completions", json={"messages": "hello"}),
@@ -121,7 +138,9 @@ def test_inference_needs_the_key(server, authorization):
         assert server.http.request(method, path, headers={"Authorization": authorization}).status_code == 401
 
 
-@pytest.mark.parametrize("route", ["invocations", "scale_elastic_ep", "load_lora_adapter", "tokenize", "collective_rpc"])
+@pytest.mark.parametrize(
+    "route", ["invocations", "scale_elastic_ep", "load_lora_adapter", "tokenize", "collective_rpc"]
+)
 def test_other_routes_of_vllm_are_closed(server, route):
     for path in (f"/{route}", f"/v1/{route}", f"/v1/models/%2e%2e/%2e%2e/{route}"):
         assert server.http.post(path, json={"prompt": "a"}).status_code == 404
@@ -132,7 +151,9 @@ def test_health_needs_no_key(server):
 
 
 def test_vllm_bench_serve(server, tmp_path):
-    options = f"--base-url {server.url} --model {TARGET_MODEL} --num-prompts 4 --random-input-len 16 --random-output-len 8"
+    options = (
+        f"--base-url {server.url} --model {TARGET_MODEL} --num-prompts 4 --random-input-len 16 --random-output-len 8"
+    )
     command = [BIN / "vllm", "bench", "serve", *options.split(), "--save-result", "--result-filename", "result.json"]
     environment = user_environment(OPENAI_API_KEY=KEY, HF_HUB_OFFLINE="1", ADAPTIVE_DEVICE="cpu")
     subprocess.run(command, cwd=tmp_path, env=environment, check=True, capture_output=True)

@@ -37,7 +37,14 @@ def engine_is_idle(server):
 
 @pytest.mark.parametrize("streamed", [False, True])
 def test_generation_stops_when_the_client_leaves(server, streamed):
-    request = {"model": server.model, "prompt": "abc", "max_tokens": LONG, "ignore_eos": True, "stream": streamed, "n": 8}
+    request = {
+        "model": server.model,
+        "prompt": "abc",
+        "max_tokens": LONG,
+        "ignore_eos": True,
+        "stream": streamed,
+        "n": 8,
+    }
     with contextlib.suppress(httpx.ReadTimeout), server.http.stream("POST", "/v1/completions", json=request, timeout=1):
         assert not engine_is_idle(server)
     wait_for(lambda: engine_is_idle(server), 3, "the engine to drop the request")

@@ -1,6 +1,7 @@
 """Real engines for tests. Each has a process of its own, forked from one that has already imported vLLM."""
 
 import functools
+import hashlib
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
@@ -8,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 from adaptive.config import Config
+from adaptive.metrics.journal import Steps
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["vllm.entrypoints.llm", "adaptive.engine.cpu.worker", "vllm.v1.engine.core"])
@@ -67,3 +69,21 @@ def assert_greedy(model, prompts, outputs):
     for prompt, output in zip(prompts, outputs, strict=True):
         logits = reference_logits(model, prompt, output)
         assert logits[range(len(output)), output].tolist() == pytest.approx(logits.amax(-1).tolist(), abs=2e-4)
+
+
+def steer(llm, *policies, keep=(), **artifacts):
+    """One policy, or two for a trial. `artifacts` are the last one's `head` and `cost`."""
+    revisions = [{"policy": policy} for policy in policies]
+    revisions[-1] |= artifacts
+    llm.collective_rpc("adaptive_run", args=(revisions, [*keep, *artifacts.values()], 600))
+
+
+def stage(llm, kind, content):
+    digest = hashlib.sha256(content).hexdigest()
+    assert set(llm.collective_rpc("adaptive_stage", args=(kind, digest, content))) == {None}
+    return digest
+
+
+def drain(llm):
+    drained = llm.collective_rpc("adaptive_drain")[0]
+    return Steps.unpack(drained, len(drained["calibration"][0])), drained["faults"]

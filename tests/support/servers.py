@@ -1,6 +1,7 @@
 """`adaptive serve` as a user runs it."""
 
 import contextlib
+import functools
 import json
 import os
 import signal
@@ -13,6 +14,8 @@ from pathlib import Path
 import httpx
 import psutil
 import yaml
+
+from adaptive.client import Client
 
 BIN = Path(sys.executable).parent
 SMALL_ENGINE = {"max_model_len": 8192, "max_num_batched_tokens": 128, "kv_cache_memory_bytes": 1 << 27}
@@ -66,6 +69,17 @@ class Server:
         key = environment.get("ADAPTIVE_API_KEY")
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         self.http = httpx.Client(base_url=self.url, headers=headers, timeout=120, limits=httpx.Limits())
+
+    def run(self, *arguments, expect=0):
+        """A client command's JSON."""
+        result = adaptive(*arguments, "--json", ADAPTIVE_URL=self.url, **self.environment)
+        assert result.returncode == expect, result.stdout + result.stderr
+        return json.loads(result.stdout)
+
+    @functools.cached_property
+    def admin(self):
+        own_token = Path(self.environment["XDG_STATE_HOME"], "adaptive-verify/tokens", str(self.port))
+        return Client(self.url, self.environment.get("ADAPTIVE_ADMIN_TOKEN") or own_token.read_text())
 
     def processes(self):
         return psutil.Process(self.process.pid).children(recursive=True)

@@ -53,7 +53,7 @@ def test_a_config_as_people_save_it_reads_like_a_clean_one(load, content):
         (MINIMAL + "\tengine: {}", "c.yaml:3: not valid YAML"),
         ("device: cpu", "model: Field required"),
         ("model: m\ndevice: gpu", "c.yaml:2: device: Input should be 'cpu', 'cuda' or 'rocm'"),
-        ("", "expected `key: value` lines"),
+        ("", "expected keys with values"),
         (b"model: caf\xe9", "save it as UTF-8"),
         ("a: &a [*a]", "not valid YAML"),
         pytest.param("#" * (2 << 20), "limit of 1 MiB", id="large"),

@@ -76,7 +76,9 @@ class PagedAttention(AttentionImpl):
         self._window = sliding_window or NO_WINDOW
         self._attend_short = paged.short_query_attention(head_size)
 
-    def do_kv_cache_update(self, layer: Any, key: Tensor, value: Tensor, kv_cache: Tensor, slot_mapping: Tensor) -> None:
+    def do_kv_cache_update(
+        self, layer: Any, key: Tensor, value: Tensor, kv_cache: Tensor, slot_mapping: Tensor
+    ) -> None:
         if kv_cache.numel():
             paged.store(key.numpy(), value.numpy(), kv_cache.numpy(), slot_mapping.numpy())
 

@@ -36,7 +36,9 @@ def _apply(
         tokens, choices = (local_ids == expert).nonzero(as_tuple=True)
         gate, up = F.linear(hidden_states[tokens], w1[expert]).chunk(2, dim=-1)
         result = F.linear(GATES[activation.value](gate) * up, w2[expert])
-        total.index_add_(0, tokens, result if apply_router_weight_on_input else result * topk_weights[tokens, choices, None])
+        total.index_add_(
+            0, tokens, result if apply_router_weight_on_input else result * topk_weights[tokens, choices, None]
+        )
     output.copy_(total)
 
 

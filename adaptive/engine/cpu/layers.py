@@ -103,8 +103,10 @@ def register() -> None:
     ModelRegistry.register_model("LlamaForCausalLM", "vllm.model_executor.models.llama:LlamaForCausalLM")
     RMSNorm.register_oot(FusedRMSNorm)
     RotaryEmbedding.register_oot(InPlaceRotaryEmbedding)
-    register_kernels({
-        "vllm.model_executor.layers.utils.dispatch_cpu_unquantized_gemm": pack_linear,
-        "vllm._custom_ops.rms_norm": rms_norm,
-        "vllm._custom_ops.rotary_embedding": rotary_embedding,
-    })
+    register_kernels(
+        {
+            "vllm.model_executor.layers.utils.dispatch_cpu_unquantized_gemm": pack_linear,
+            "vllm._custom_ops.rms_norm": rms_norm,
+            "vllm._custom_ops.rotary_embedding": rotary_embedding,
+        }
+    )

@@ -17,7 +17,9 @@ class TorchCpuPlatform(CpuPlatform):
         return [torch.float32]
 
     @classmethod
-    def get_attn_backend_cls(cls, selected_backend: Any, attn_selector_config: Any, num_heads: int | None = None) -> str:
+    def get_attn_backend_cls(
+        cls, selected_backend: Any, attn_selector_config: Any, num_heads: int | None = None
+    ) -> str:
         if attn_selector_config.use_mla or attn_selector_config.use_sparse:
             raise ValueError("The CPU platform has no latent or sparse attention. Serve this model on a GPU.")
         return "adaptive.engine.cpu.attention.PagedBackend"

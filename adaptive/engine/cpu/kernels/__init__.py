@@ -1,7 +1,7 @@
 """Replacements for the Triton kernels on the serving path, each tested against its interpreted original.
 
 Most replace the function that launches a kernel, and keep its signature. Where a method launches it, they replace the
-kernel itself. Most of vLLM's own CPU versions call C++ ops that the official wheel lacks; the rest are used as they are.
+kernel itself. Most of vLLM's own CPU versions call C++ ops that the official wheel lacks; we use the rest.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from vllm.v1.worker.cpu import input_batch as cpu_input_batch
 from vllm.v1.worker.cpu import logprob as cpu_logprob
 from vllm.v1.worker.cpu import sampler as cpu_sampler
 
-from adaptive.engine.cpu.kernels import batch, block_tables, drafting, logits, logprobs, rejection, sampling
+from adaptive.engine.cpu.kernels import batch, block_tables, drafting, estimator, logits, logprobs, rejection, sampling
 
 _GPU = "vllm.v1.worker.gpu"
 
@@ -47,6 +47,10 @@ REPLACEMENTS: dict[str, Callable[..., Any]] = {
     f"{_GPU}.spec_decode.rejection_sampler_utils.rejection_sample": rejection.rejection_sample,
     f"{_GPU}.spec_decode.dflash.speculator.prepare_dflash_inputs": drafting.prepare_dflash_inputs,
     f"{_GPU}.spec_decode.adaptive_verification.assign_draft_token_budget": drafting.assign_draft_token_budget,
+    f"{_GPU}.spec_decode.acceptance_estimator._local_max_sumexp_kernel": estimator.summarize_logits,
+    f"{_GPU}.spec_decode.acceptance_estimator._predict_kernel": estimator.predict,
+    f"{_GPU}.spec_decode.acceptance_estimator._accumulate_kernel": estimator.accumulate,
+    f"{_GPU}.spec_decode.acceptance_estimator._refit_kernel": estimator.refit,
 }
 
 

@@ -115,7 +115,9 @@ def post_update(
     computed, last_sampled, tokens = num_computed_tokens.numpy(), last_sampled_tokens.numpy(), all_token_ids.numpy()
     lengths, counts = total_len.numpy(), None if output_bin_counts is None else output_bin_counts.numpy()
     outcomes = zip(sampled_tokens.tolist(), num_sampled.tolist(), num_rejected.tolist(), strict=True)
-    for (slot, start, end), (sampled, kept, rejected) in zip(spans(idx_mapping, query_start_loc), outcomes, strict=True):
+    for (slot, start, end), (sampled, kept, rejected) in zip(
+        spans(idx_mapping, query_start_loc), outcomes, strict=True
+    ):
         computed[slot] += end - start - rejected
         if kept:
             # The last step may sample past the model's length. The scheduler drops those tokens.

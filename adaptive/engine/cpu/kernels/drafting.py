@@ -80,7 +80,9 @@ def prepare_dflash_inputs(
     _fill(input_buffers.is_padding, queries < 0, True)
     _fill(input_buffers.query_start_loc, queries[:, 0], queries.size)
     _fill(input_buffers.seq_lens, np.minimum(positions[:, -1] + 1, max_model_len), 0)
-    _fill(query_slot_mapping, cache_slots(np.arange(requests)[:, None], positions, positions < max_model_len), PAD_SLOT_ID)
+    _fill(
+        query_slot_mapping, cache_slots(np.arange(requests)[:, None], positions, positions < max_model_len), PAD_SLOT_ID
+    )
 
     first = 0 if sample_from_anchor else 1
     _fill(sample_indices, queries[:, first:], 0)

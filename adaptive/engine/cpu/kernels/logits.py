@@ -1,5 +1,6 @@
 """Request options that edit logits in place. There is a row of logits for each verified position of each request."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -128,7 +129,7 @@ def apply_bad_words(
         words = bad_word_token_ids[slot, : offsets[-1]].tolist()
         output = all_token_ids[slot, int(prompt_len[slot]) : int(total_len[slot])].tolist()
         output += inputs[index - place + 1 : index + 1]
-        for start, end in zip(offsets, offsets[1:], strict=False):
+        for start, end in itertools.pairwise(offsets):
             *prefix, last = words[start:end]
             if not prefix or output[-len(prefix) :] == prefix:
                 scores[index, last] = -np.inf

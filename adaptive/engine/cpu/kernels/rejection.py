@@ -58,7 +58,9 @@ class _SampledRequest:
 
     def verify_tokens(self) -> list[int]:
         accepted = 0
-        while accepted < len(self.drafts) and self._ratio(accepted) > noise.uniform(self.seed, self.positions[accepted]):
+        while accepted < len(self.drafts) and self._ratio(accepted) > noise.uniform(
+            self.seed, self.positions[accepted]
+        ):
             accepted += 1
         return self._finish(accepted, 1.0)
 
@@ -114,7 +116,9 @@ def rejection_sample(
         else:
             draft_logits = None
             if (cache := draft_logits_cache) is not None:
-                draft_logits = cache.values.numpy()[slot if cache.row_mapping is None else max(cache.row_mapping[slot], 0)]
+                draft_logits = cache.values.numpy()[
+                    slot if cache.row_mapping is None else max(cache.row_mapping[slot], 0)
+                ]
             request = _SampledRequest(
                 logits[start:end], drafts, draft_logits, draft_temperatures[slot], seeds[slot], positions[start:end]
             )

@@ -63,7 +63,9 @@ def gumbel_sample(
     scores = (logits if bias is None else logits + bias).numpy()
     temperatures, seeds = temperature.numpy(), seed.tolist()
     sampled = np.empty(len(scores), np.int64)
-    for index, (row, slot, position) in enumerate(zip(scores, expanded_idx_mapping.tolist(), pos.tolist(), strict=True)):
+    for index, (row, slot, position) in enumerate(
+        zip(scores, expanded_idx_mapping.tolist(), pos.tolist(), strict=True)
+    ):
         own_seed = seeds[slot]
         if logits_cache is not None and logits_cache_col is not None and slot >= 0:
             step = int(logits_cache_col[index] if logits_cache_col.dim() else logits_cache_col)

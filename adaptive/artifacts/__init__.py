@@ -1,0 +1,1 @@
+"""Things that users store: heads, cost profiles and traces."""

@@ -1,0 +1,1 @@
+"""Compares policies: live against a server, or replayed on a cost model."""

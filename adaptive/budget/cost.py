@@ -1,0 +1,126 @@
+"""What a step costs, by its requests, tokens and context."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from adaptive.budget.curve import SHORTEST_MS, Curve, Points
+from adaptive.budget.steps import Outcome, Shape
+
+# How far each linear term might have to go before it adds a whole small step. Only their order of magnitude matters.
+DOUBLING_REQUESTS, DOUBLING_CONTEXT, DOUBLING_ATTENDED, DOUBLING_TOKENS = 400, 30_000, 300_000, 200
+
+
+@dataclass(frozen=True)
+class CostProfile:
+    """Milliseconds. The curves are vLLM's: verification by tokens, drafting by requests. The rest adds to them."""
+
+    verify_curve: Points
+    draft_curve: Points
+    cudagraph_limit: int = 0
+    skip_curve: Points = ((1, 0.0),)  # By tokens: a drafter that drafts nothing still keeps its cache.
+    verify_per_request: float = 0.0
+    verify_per_context_token: float = 0.0
+    verify_per_attended_token: float = 0.0  # The step's tokens times the mean context.
+    verify_per_prompt_token: float = 0.0  # Negative as a rule, as these need no logits.
+    draft_per_token: float = 0.0
+    draft_per_context_token: float = 0.0
+    typical_context: int = 0  # Of one request.
+
+    def as_two_curves(self) -> tuple[Points, Points]:
+        """The draft and verify curves that vLLM takes, with the linear terms added in at the typical context."""
+        per_context_token = self.verify_per_context_token + self.draft_per_context_token
+        per_request = self.verify_per_request + per_context_token * self.typical_context
+        per_token = self.draft_per_token + self.verify_per_attended_token * self.typical_context
+        return (
+            [(requests, ms + per_request * requests) for requests, ms in self.draft_curve],
+            [(tokens, ms + per_token * tokens) for tokens, ms in self.verify_curve],
+        )
+
+
+def _verify_terms(shape: Shape, budget: int) -> tuple[float, ...]:
+    attended = (shape.tokens + budget) * shape.context / shape.requests
+    return shape.requests, shape.context, attended, shape.tokens - shape.sampling
+
+
+class CostModel:
+    """Starts from a profile, and corrects it from live steps unless it is pinned."""
+
+    def __init__(self, profile: CostProfile, max_requests: int, max_tokens: int, pinned: bool = False) -> None:
+        self.pinned, self.graph_limit = pinned, profile.cudagraph_limit
+        self._typical_context = float(profile.typical_context)
+        verify_ms, draft_ms = profile.verify_curve[0][1], profile.draft_curve[0][1]
+        self._verify = Curve(
+            profile.verify_curve,
+            profile.cudagraph_limit,
+            max_tokens,
+            (
+                profile.verify_per_request,
+                profile.verify_per_context_token,
+                profile.verify_per_attended_token,
+                profile.verify_per_prompt_token,
+            ),
+            [verify_ms / size for size in (DOUBLING_REQUESTS, DOUBLING_CONTEXT, DOUBLING_ATTENDED, DOUBLING_TOKENS)],
+        )
+        self._draft = Curve(
+            profile.draft_curve,
+            0,
+            max_requests,
+            (profile.draft_per_token, profile.draft_per_context_token),
+            (draft_ms / DOUBLING_TOKENS, draft_ms / DOUBLING_CONTEXT),
+            least_error_ms=verify_ms / 20,
+        )
+        self._skip = Curve(profile.skip_curve, 0, max_tokens, least_error_ms=max(draft_ms, verify_ms / 20))
+
+    def verify_ms(self, shape: Shape, budget: int) -> float:
+        return self._verify.predict(shape.tokens + budget, _verify_terms(shape, budget))
+
+    def drafter_ms(self, shape: Shape, budget: int, drafts: bool) -> float:
+        if drafts:
+            return self._draft.predict(shape.requests, (shape.tokens + budget, shape.context))
+        return self._skip.predict(shape.tokens + budget)
+
+    def step_ms(self, shape: Shape, budget: int, drafts: bool) -> float:
+        return self.verify_ms(shape, budget) + self.drafter_ms(shape, budget, drafts)
+
+    def options(self, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
+        """The budgets worth comparing, from 0 up, and the time of a step that verifies each and drafts again."""
+        sizes, times = self._verify.between(shape.tokens, shape.tokens + shape.max_budget)
+        budgets = sizes - shape.tokens
+        per_token = self._verify.coefficients.item(2) * shape.context / shape.requests + self._draft.coefficients.item(
+            0
+        )
+        times += budgets * per_token + (self._verify.linear(_verify_terms(shape, 0)) + self.drafter_ms(shape, 0, True))
+        # Monotone by lowering, not by raising as vLLM does: one slow size then doesn't spoil all those above it.
+        return budgets, np.maximum(np.minimum.accumulate(times[::-1])[::-1], SHORTEST_MS)
+
+    def doubt_ms(self, shape: Shape, budgets: np.ndarray, reference: int, ratios: np.ndarray) -> np.ndarray:
+        """The standard error of time(budget) - ratio * time(reference), for each budget and its ratio."""
+        if self.pinned:
+            return np.zeros(len(budgets))
+        rows = [
+            self._verify.features(shape.tokens + b, _verify_terms(shape, b)) for b in (*budgets.tolist(), reference)
+        ]
+        return self._verify.deviation(np.array(rows[:-1]) - ratios[:, None] * rows[-1])
+
+    def learn(self, outcome: Outcome) -> None:
+        if self.pinned:
+            return
+        shape, budget = outcome.shape, outcome.plan.budget or 0
+        self._typical_context += 0.02 * (shape.context / shape.requests - self._typical_context)
+        self._verify.learn(shape.tokens + budget, _verify_terms(shape, budget), outcome.verify_ms)
+        if outcome.plan.draft:
+            self._draft.learn(shape.requests, (shape.tokens + budget, shape.context), outcome.draft_ms)
+        else:
+            self._skip.learn(shape.tokens + budget, (), outcome.draft_ms)
+
+    def profile(self) -> CostProfile:
+        """What has been learned so far."""
+
+        def points(curve: Curve) -> Points:
+            times = np.maximum(np.minimum.accumulate(curve.times[::-1])[::-1], 0)
+            return tuple(zip(curve.sizes.tolist(), times.tolist(), strict=True))
+
+        curves = points(self._verify), points(self._draft), self.graph_limit, points(self._skip)
+        terms = *self._verify.coefficients.tolist(), *self._draft.coefficients.tolist()
+        return CostProfile(*curves, *terms, round(self._typical_context))

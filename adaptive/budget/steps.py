@@ -1,0 +1,45 @@
+"""What a policy is told before a step, what it decides, and what it learns afterwards."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Shape(NamedTuple):
+    """A step before any draft is added to it."""
+
+    requests: int
+    sampling: int  # Requests that yield a token: all but those in the middle of a prompt.
+    tokens: int
+    context: int  # Cached tokens, over all requests.
+    offering: int = 0  # Requests that have drafts.
+    max_budget: int = 0  # Their drafts, or as many as the sampler can take.
+
+    def decoding(self, requests: int, drafts_each: int) -> "Shape":
+        """A step with no prompt in it, at this one's context length."""
+        context = self.context * requests // self.requests
+        return Shape(requests, requests, requests, context, requests, requests * drafts_each)
+
+
+class Plan(NamedTuple):
+    budget: int | None  # None leaves it to vLLM's own rule.
+    draft: bool = True  # Whether to draft for the next step.
+    exploring: bool = False
+
+
+class Outcome(NamedTuple):
+    """A finished step. The arrays have a row for each request that had drafts."""
+
+    shape: Shape
+    plan: Plan
+    verify_ms: float  # From the end of the step before, so scheduling and sampling count.
+    draft_ms: float
+    confidences: np.ndarray  # [rows, K], before calibration.
+    verified: np.ndarray
+    accepted: np.ndarray
+
+
+def labels(verified: np.ndarray, accepted: np.ndarray, positions: int) -> tuple[np.ndarray, np.ndarray]:
+    """Which slots got a verdict, and which were accepted. Those trimmed, or after a rejection, get none."""
+    position = np.arange(positions)
+    return position < np.minimum(verified, accepted + 1)[:, None], position < accepted[:, None]

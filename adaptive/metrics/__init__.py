@@ -1,0 +1,1 @@
+"""Telemetry: what the workers record, and how it reaches Prometheus."""

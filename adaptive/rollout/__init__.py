@@ -1,0 +1,1 @@
+"""Revisions, their rollouts, and the state that outlives a cluster."""
