@@ -20,7 +20,7 @@ class Client:
         self._author = {"who": f"{getpass.getuser()}@{socket.gethostname()}"[:100], "why": why}
         self._http = httpx.Client(
             base_url=f"{url}/admin",
-            headers={"Authorization": b"Bearer " + token.strip().encode()} if token.strip() else {},
+            headers={b"Authorization": b"Bearer " + token.strip().encode()} if token.strip() else {},
             timeout=httpx.Timeout(30, connect=5),
             verify=url.startswith("https:"),  # Loading certificates would double a command's start-up time.
             trust_env=False,

@@ -1,4 +1,4 @@
-"""Shared by the benchmarks. Run them from the checkout, as `python -m benchmarks.NAME`, on an otherwise idle machine."""
+"""Shared by the benchmarks. Run each from the checkout, as `python -m benchmarks.NAME`, on an idle machine."""
 
 import contextlib
 import itertools
@@ -17,7 +17,11 @@ PromptFiles = Annotated[list[Path] | None, typer.Argument(help="JSON Lines files
 
 def mixed_prompts(files):
     """One from each file in turn."""
-    return list(itertools.chain(*zip(*(load_prompts([file]) for file in files), strict=False))) if files else load_prompts([])
+    return (
+        list(itertools.chain(*zip(*(load_prompts([file]) for file in files), strict=False)))
+        if files
+        else load_prompts([])
+    )
 
 
 def target(name, value, at_least=None, at_most=None):

@@ -3,17 +3,15 @@
 import contextlib
 import json
 import os
-import subprocess
 import tempfile
 from pathlib import Path
 
 import gguf
-import httpx
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 
 from adaptive.draft import TARGET_MODEL
-from tests.support.servers import free_port, wait_for
+from tests.support.servers import answers, free_port, running, wait_for
 
 
 def write_gguf(path):
@@ -47,21 +45,12 @@ def write_gguf(path):
     writer.close()
 
 
-def _is_up(url):
-    with contextlib.suppress(httpx.TransportError):
-        return httpx.get(f"{url}/health").is_success
-    return False
-
-
 @contextlib.contextmanager
 def llama_server(program):
     with tempfile.TemporaryDirectory() as folder:
         write_gguf(model := Path(folder, "model.gguf"))
         port, threads = free_port(), len(os.sched_getaffinity(0))
         options = f"--host 127.0.0.1 --port {port} --threads {threads} --ctx-size 2048 --parallel 1 --offline"
-        with subprocess.Popen([program, "--model", model, *options.split()], stderr=subprocess.DEVNULL) as process:
-            try:
-                wait_for(lambda: _is_up(f"http://127.0.0.1:{port}"), 60, "llama.cpp")
-                yield f"http://127.0.0.1:{port}"
-            finally:
-                process.terminate()
+        with running(program, "--model", model, *options.split()):
+            wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"), 60, "llama.cpp")
+            yield f"http://127.0.0.1:{port}"

@@ -141,7 +141,7 @@ def _add_artifact_routes(app: FastAPI, control: Control) -> None:
         content = bound.to_bytes()
         if len(content) > MAX_BLOB_BYTES:
             raise Refusal(f"The {kind} is over the limit of {MAX_BLOB_BYTES >> 10} KiB.")
-        sizes = {"digest": digest_of(content), "size": len(content)}
+        sizes: dict[str, Any] = {"digest": digest_of(content), "size": len(content)}
         artifact = Artifact(kind=kind, name=name, **sizes, fingerprint=bound.fingerprint or {}, added=author.when)
         await control.in_store(lambda: control.ledger.add_artifact(author, artifact, content))
         return Added(artifact=artifact, was_bound=not given.fingerprint)

@@ -13,6 +13,7 @@ from adaptive.yamlfile import Mistake, Section, validate
 MAX_SIZE, MAX_POINTS, MAX_MS = 1 << 20, 1024, 3.6e6
 
 Point = tuple[Annotated[int, Field(ge=1, le=MAX_SIZE)], Annotated[float, Field(ge=0, le=MAX_MS)]]
+Sizes = Annotated[tuple[int, ...], Field(max_length=MAX_POINTS)]
 Coefficient = Annotated[float, Field(ge=-MAX_MS, le=MAX_MS)]
 
 
@@ -46,6 +47,8 @@ class Costs(Section):
     draft_per_token: Coefficient = 0.0
     draft_per_context_token: Coefficient = 0.0
     typical_context: Annotated[int, Field(ge=0, le=1 << 24)] = 0
+    measured_tokens: Sizes = ()
+    measured_requests: Sizes = ()
 
     def costs(self) -> dict[str, Any]:
         return self.model_dump(include=set(Costs.model_fields))

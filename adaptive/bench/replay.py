@@ -116,12 +116,12 @@ class Run:
     def _step(self, step: int, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
         world, streams = self._world, self._streams
         remaining, drafts = self._remaining[:streams], self._drafts[:streams]
-        if starting := np.count_nonzero(finished := remaining <= 0):
+        if starting := int(np.count_nonzero(finished := remaining <= 0)):
             remaining[finished], drafts[finished] = self._length, 0
         tokens = streams + starting * (self._scenario.prompt_tokens - 1)
         offered = int(drafts.sum())
         shape = Shape(
-            streams, streams, tokens, streams * world.context, np.count_nonzero(drafts), self._capped(offered)
+            streams, streams, tokens, streams * world.context, int(np.count_nonzero(drafts)), self._capped(offered)
         )
         plan = self._plan(shape, drafts)
         budget = plan.budget or 0

@@ -93,7 +93,7 @@ class Report:
         fixed = [result for result in self.results if result.load == load and result.arm.startswith("fixed:")]
         measure = "tokens_per_second" if self.load_name == "concurrency" else "tokens_per_second_per_user"
         best = max(fixed, key=lambda result: getattr(getattr(result, measure), "mean", 0), default=None)
-        return best and best.arm
+        return best.arm if best else None
 
     def as_json(self) -> dict[str, Any]:
         return {**asdict(self), "best_fixed": [{"load": load, "arm": self.best_fixed(load)} for load in self.loads]}

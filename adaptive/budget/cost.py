@@ -1,6 +1,8 @@
 """What a step costs, by its requests, tokens and context."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +28,9 @@ class CostProfile:
     draft_per_token: float = 0.0
     draft_per_context_token: float = 0.0
     typical_context: int = 0  # Of one request.
+    # The sizes of the two curves that were timed. The rest are extrapolated.
+    measured_tokens: Sequence[int] = ()
+    measured_requests: Sequence[int] = ()
 
     def as_two_curves(self) -> tuple[Points, Points]:
         """The draft and verify curves that vLLM takes, with the linear terms added in at the typical context."""
@@ -121,6 +126,17 @@ class CostModel:
             times = np.maximum(np.minimum.accumulate(curve.times[::-1])[::-1], 0)
             return tuple(zip(curve.sizes.tolist(), times.tolist(), strict=True))
 
-        curves = points(self._verify), points(self._draft), self.graph_limit, points(self._skip)
-        terms = *self._verify.coefficients.tolist(), *self._draft.coefficients.tolist()
-        return CostProfile(*curves, *terms, round(self._typical_context))
+        linear = [field.name for field in fields(CostProfile) if "_per_" in field.name]
+        terms: dict[str, Any] = dict(
+            zip(linear, np.r_[self._verify.coefficients, self._draft.coefficients].tolist(), strict=True)
+        )
+        return CostProfile(
+            verify_curve=points(self._verify),
+            draft_curve=points(self._draft),
+            cudagraph_limit=self.graph_limit,
+            skip_curve=points(self._skip),
+            typical_context=round(self._typical_context),
+            measured_tokens=self._verify.sizes[self._verify.visits > 0].tolist(),
+            measured_requests=self._draft.sizes[self._draft.visits > 0].tolist(),
+            **terms,
+        )

@@ -1,6 +1,7 @@
 """Training data for the draft: the target talks to itself, and its hidden states and logits are kept."""
 
 import random
+import re
 from collections.abc import Generator
 from typing import Any
 
@@ -13,15 +14,16 @@ from adaptive.draft.model import rotate
 from adaptive.draft.openings import draw_opening
 
 TOP_LOGITS = 16
-USER_TEMPERATURE = 0.8
-MAX_USER_TOKENS = 110
-GREEDY_SHARE = 0.75
+COMMON_TOKENS = 12_000  # A tokenizer numbers its tokens roughly by frequency.
+USER_TEMPERATURE = 0.9
+MAX_USER_TOKENS = 80
+GREEDY_SHARE = 0.8
 
 # A script yields (forced token or None, temperature, whether the assistant speaks) and is sent the token written.
 Script = Generator[tuple[int | None, float, bool], int, None]
 
 
-def conversation(tokenizer: Any, rng: random.Random, max_reply_tokens: int) -> Script:
+def conversation(tokenizer: Any, rng: random.Random, rare_words: list[str], max_reply_tokens: int) -> Script:
     """An endless ChatML conversation, with replies that are all greedy or all at temperature 1."""
 
     def force(text: str) -> Script:
@@ -44,7 +46,7 @@ def conversation(tokenizer: Any, rng: random.Random, max_reply_tokens: int) -> S
     empty_turn = tokenizer.apply_chat_template([{"role": "user", "content": ""}], tokenize=False)
     yield from force(empty_turn[: empty_turn.rindex("<|im_start|>")].rstrip())
     while True:
-        opening = draw_opening(rng)
+        opening = draw_opening(rng, rare_words)
         yield from force(f"\n<|im_start|>user\n{opening.start}")
         closing = yield from write(USER_TEMPERATURE, MAX_USER_TOKENS, False, opening.stop)
         yield from force(f"{closing and opening.end}{closing}\n<|im_start|>assistant\n")
@@ -83,7 +85,10 @@ def sample_shard(target: LockstepTarget, layer_ids: list[int], rows: int, length
     """`rows` conversations of `length` tokens. At each position, `top_*` describe the token that follows it."""
     torch.manual_seed(seed)
     config = target.config
-    scripts = [conversation(target.tokenizer, random.Random(f"{seed}/{row}"), length // 2 + 64) for row in range(rows)]
+    pieces = target.tokenizer.convert_ids_to_tokens(range(COMMON_TOKENS))
+    words = [piece[1:] for piece in pieces if re.fullmatch("Ġ[a-z]{4,}", piece)]
+    rngs = [random.Random(f"{seed}/{row}") for row in range(rows)]
+    scripts = [conversation(target.tokenizer, rng, words, length // 2 + 64) for rng in rngs]
     cache_shape = (config.num_hidden_layers, 2, rows, config.num_key_value_heads, length, config.head_dim)
     cache = torch.zeros(cache_shape, dtype=torch.bfloat16)
     tokens = torch.tensor([next(script)[0] for script in scripts])

@@ -3,6 +3,8 @@
 import random
 from dataclasses import dataclass
 
+RARE_WORD_SHARE = 0.5
+
 _words = str.split
 
 NAMES = _words("""
@@ -45,18 +47,26 @@ WORD_PROBLEMS = [
     "{name} and {other}",
     "It takes {name} {n} minutes to",
 ]
+FACTS = [
+    "{name} works at a {place} that has {k} {things}. ",
+    "{name} uses {k} {things} a day, and gives a third of the rest to {other}. ",
+    "The {things} cost ${k} each. ",
+    "Last month {other} sold {k} more {things} than {name}. ",
+    "{name} needs {k} {things} for the {place}. ",
+]
 ASKING_FOR_STEPS = [
     "",
     " Think step by step.",
     "\nShow your reasoning, then give the final answer.",
     "\nReason step by step and box the answer.",
-    "\nPlease explain each step.",
+    "\nPlease work step by step, and give your final answer in \\boxed{}.",
 ]
 ASKING_FOR_CODE = [
     "Complete this function:",
     "Implement the following Python function so that the examples pass:",
     "Solve this problem in Python and test your solution:",
     "Write the code for the following function:",
+    "Write a solution to this problem, and check that it passes its tests:",
 ]
 REQUESTS = [
     "",
@@ -100,24 +110,30 @@ class Opening:
     end: str = ""
 
 
-def draw_opening(rng: random.Random) -> Opening:
+def draw_opening(rng: random.Random, rare_words: list[str]) -> Opening:
     """An arithmetic word problem, a function to complete, or a general request."""
-    name, other = rng.sample(NAMES, 2)
+
+    def pick(common: list[str]) -> str:
+        # A word that can't be guessed teaches the draft to copy from the prompt.
+        return rng.choice(rare_words if rng.random() < RARE_WORD_SHARE else common)
+
+    name, other = pick(NAMES).capitalize(), pick(NAMES).capitalize()
     words = {
         "name": name,
         "other": other,
-        "things": rng.choice(THINGS),
-        "place": rng.choice(PLACES),
-        "topic": rng.choice(TOPICS),
+        "things": pick(THINGS),
+        "place": pick(PLACES),
+        "topic": pick(TOPICS),
         "n": rng.choice([rng.randint(2, 30), 5 * rng.randint(2, 40)]),
         "m": rng.randint(2, 9),
     }
     kind = rng.random()
     if kind < 0.3:
-        return Opening(rng.choice(WORD_PROBLEMS).format(**words), "?", rng.choice(ASKING_FOR_STEPS))
+        facts = "".join(fact.format(**words, k=rng.randint(2, 60)) for fact in rng.sample(FACTS, rng.randint(0, 2)))
+        return Opening(facts + rng.choice(WORD_PROBLEMS).format(**words), "?", rng.choice(ASKING_FOR_STEPS))
     if kind < 0.6:
         arguments = rng.choice(ARGUMENTS)
         imports = "from typing import List\n\n\n" if "List" in arguments else ""
-        signature = f"def {rng.choice(VERBS)}_{rng.choice(NOUNS)}({arguments}):"
+        signature = f"def {pick(VERBS)}_{pick(NOUNS)}({arguments}):"
         return Opening(f'{rng.choice(ASKING_FOR_CODE)}\n```python\n{imports}{signature}\n    """', '"""', "\n```")
     return Opening(rng.choice(REQUESTS).format(**words))

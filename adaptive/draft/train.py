@@ -18,7 +18,7 @@ from adaptive.draft.model import Draft
 SEQUENCES_PER_STEP = 8
 ANCHOR_SHARE = 0.35  # Of a sequence's reply tokens, in one visit. Neighbouring anchors teach much the same.
 WEIGHT_AFTER_MISS = 0.3  # A slot counts for less once an earlier one is wrong, as it would not be verified.
-LONG_SHARD_EVERY = 8
+SHORT_LENGTH, LONG_LENGTH, LONG_SHARD_EVERY = 240, 1024, 8
 HEAD_RIDGE = 100.0
 MAX_BLOCK = 16
 
@@ -31,23 +31,33 @@ def load_corpus(target: LockstepTarget, layers: list[int], folder: Path, shards:
     sequences = []
     for seed in track(shards, "Sampling"):
         if not (path := folder / f"{seed:04}.safetensors").exists():
-            count, length = (rows * 3 // 8, 1024) if seed % LONG_SHARD_EVERY == 3 else (rows, 384)
+            count, length = (rows // 3, LONG_LENGTH) if seed % LONG_SHARD_EVERY == 3 else (rows, SHORT_LENGTH)
             save_file(sample_shard(target, layers, count, length, seed), path)
         shard = load_file(path)
         sequences += [{name: values[row] for name, values in shard.items()} for row in range(len(shard["tokens"]))]
     return [sequence for sequence in sequences if sequence["in_reply"][:-MAX_BLOCK].any()]
 
 
-def initialize(draft: Draft, target: LockstepTarget, corpus: list[Sequence]) -> None:
-    """Drafts the commonest tokens, starting from the target's own output layer."""
-    config = draft.config
-    written = torch.cat([sequence["tokens"] for sequence in corpus])
-    counts = written.bincount(minlength=config["vocab_size"])
-    vocabulary = counts.argsort(descending=True, stable=True)[: config["draft_vocab_size"]].sort().values
-    with torch.no_grad():
-        draft.d2t.copy_(vocabulary - torch.arange(len(vocabulary)))
-        draft.lm_head.weight.copy_(target.model.lm_head.weight[vocabulary])
-        draft.markov_head["markov_w1"].weight.normal_(std=0.02)
+def initialize(draft: Draft, target: LockstepTarget, corpus: list[Sequence], earlier: dict[str, Tensor]) -> None:
+    """From `earlier` weights, if any. The vocabulary is theirs, filled up with the tokens that the target favours."""
+    config, weights = draft.config, draft.state_dict()
+    favour = 1 / (1 + torch.arange(config["vocab_size"]) / 2000)
+    for sequence in corpus:
+        favour.index_add_(0, sequence["top_tokens"].flatten(), sequence["top_probs"].flatten().float())
+    kept = earlier["d2t"] + torch.arange(len(earlier["d2t"])) if earlier else torch.arange(0)
+    favour[kept] = torch.inf
+    vocabulary = favour.argsort(descending=True, stable=True)[: config["draft_vocab_size"]].sort().values
+    weights["d2t"].copy_(vocabulary - torch.arange(len(vocabulary)))
+    weights["lm_head.weight"].copy_(target.model.lm_head.weight[vocabulary].detach())
+    weights["markov_head.markov_w1.weight"].normal_(std=0.02)
+    for name, values in earlier.items():
+        if name in ("lm_head.weight", "markov_head.markov_w2.weight"):
+            # New tokens move as the rarest old ones did, or they would outbid everything.
+            rows = torch.searchsorted(vocabulary, kept)
+            weights[name] += (values - weights[name][rows])[-len(kept) // 8 :].mean(dim=0)
+            weights[name][rows] = values.float()
+        elif name != "d2t":
+            weights[name].copy_(values)
 
 
 class Blocks(NamedTuple):
@@ -149,23 +159,25 @@ def main(
     corpus_dir: Annotated[Path, typer.Argument(help="Sampled shards are kept here, and reused.")],
     out_dir: Path,
     shards: Annotated[int, typer.Option(min=1, help="To learn from. One more is held out for the head.")] = 7,
-    rows: Annotated[int, typer.Option(help="Conversations in a shard.")] = 256,
-    steps: int = 1000,
+    first_shard: int = 0,
+    rows: Annotated[int, typer.Option(min=3, help="Conversations in a shard.")] = 320,
+    steps: int = 500,
     learning_rate: float = 1e-3,
     start_from: Annotated[Path | None, typer.Option(help="A draft to continue. Default: from scratch.")] = None,
+    keep: Annotated[float, typer.Option(min=0, max=1, help="Average in this share of the starting weights.")] = 0,
     seed: int = 0,
 ) -> None:
-    config = json.loads(((start_from or BUNDLED_DRAFT) / "config.json").read_text())
-    target = LockstepTarget(TARGET_MODEL)
-    corpus = load_corpus(target, config["target_layer_ids"], corpus_dir, range(shards), rows)
-    held_out = load_corpus(target, config["target_layer_ids"], corpus_dir, range(shards, shards + 1), rows)
+    config, target = json.loads((BUNDLED_DRAFT / "config.json").read_text()), LockstepTarget(TARGET_MODEL)
+    layers, last = config["target_layer_ids"], first_shard + shards
+    corpus = load_corpus(target, layers, corpus_dir, range(first_shard, last), rows)
+    held_out = load_corpus(target, layers, corpus_dir, range(last, last + 1), rows)
     torch.manual_seed(seed)
     draft = Draft(config, target.model.get_input_embeddings().weight.detach())
-    if start_from:
-        draft.load_state_dict(load_file(start_from / "model.safetensors"))
-    else:
-        initialize(draft, target, corpus)
+    initialize(draft, target, corpus, load_file(start_from / "model.safetensors") if start_from else {})
+    starting = [weights.detach().clone() for weights in draft.parameters()]
     fit(draft, corpus, steps, learning_rate)
+    for weights, earlier in zip(draft.parameters(), starting, strict=True):
+        weights.detach().lerp_(earlier, keep)
     print(f"held out: accepted length {fit_head(draft, held_out):.3f}")
     save(draft, out_dir)
 

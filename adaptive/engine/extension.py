@@ -51,7 +51,7 @@ class Revisions:
         self.heads[digest] = tensors
 
     def run(self, revisions: list[Revision], keep: list[str]) -> None:
-        arms = []
+        arms: list[Arm] = []
         for revision in revisions:
             # What was learned of a head outlives a change of policy, but a trial's arms share nothing about acceptance.
             acceptance = AcceptanceModel(self.runner.positions)

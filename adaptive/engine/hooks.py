@@ -101,7 +101,13 @@ class Runner:
         self.startup_tables = self._manager.cost_tables
         draft_curve, verify_curve = self._manager.startup_curves
         has_graphs = bool(runner.cudagraph_manager.graphs)
-        self.startup_profile = CostProfile(verify_curve, draft_curve, self._manager._cudagraph_limit * has_graphs)
+        self.startup_profile = CostProfile(
+            verify_curve,
+            draft_curve,
+            self._manager._cudagraph_limit * has_graphs,
+            measured_tokens=[size for size, _ in verify_curve],
+            measured_requests=[size for size, _ in draft_curve],
+        )
         # Data-parallel ranks of an MoE drafter meet in collectives, so none may skip it alone.
         self.may_skip: bool = runner.dp_size == 1
         self.head: dict[str, Tensor] = {}

@@ -63,12 +63,10 @@ class Journal:
 
     def drain(self) -> dict[str, Any]:
         steps = np.array([step for step, _ in self._entries], STEP)
-        columns = {
-            name: np.concatenate(
-                [blocks[index] for _, blocks in self._entries] or [[]], None, dtype=dtype, casting="unsafe"
-            )
-            for index, (name, dtype) in enumerate(BLOCK_COLUMNS.items())
-        }
+        by_column = zip(*(blocks for _, blocks in self._entries), strict=True)
+        columns = {name: np.zeros(0, dtype) for name, dtype in BLOCK_COLUMNS.items()}
+        for (name, dtype), parts in zip(BLOCK_COLUMNS.items(), by_column, strict=False):
+            columns[name] = np.concatenate(parts).astype(dtype, copy=False)
         running = np.concatenate(((0,), columns["accepted"].cumsum()))
         steps["accepted"] = np.diff(running[steps["blocks"].cumsum()], prepend=0)
         self._entries.clear()

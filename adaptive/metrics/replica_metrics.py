@@ -104,7 +104,9 @@ def _acceptance_metrics(tally: Tally) -> Iterator[Metric]:
     text = "Drafts that got a verdict: verified, with all before them accepted."
     yield counter("judged_tokens", text, ["position"], enumerate(totals["judged"]))
     yield counter("judged_accepted_tokens", "Of those, the accepted.", ["position"], enumerate(totals["passed"]))
-    rows = [(source, *row) for source in sources for row in enumerate(totals[f"{source}_expected"])]
+    rows: list[tuple[Any, ...]] = [
+        (source, *row) for source in sources for row in enumerate(totals[f"{source}_expected"])
+    ]
     yield counter("judged_expected_tokens", "Of those, how many were expected to be.", ["source", "position"], rows)
     rows = [(source, tally.calibration_error(source)) for source in sources]
     yield gauge("calibration_error_ratio", "Expected calibration error over recent drafts.", ["source"], rows)

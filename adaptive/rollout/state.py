@@ -112,7 +112,9 @@ class State(BaseModel):
         return f"policy {revision.policy}, head {head}, profile {cost}"
 
     def record(self, author: Author, what: str, rollout: Rollout | None = None) -> None:
-        event = Event(when=author.when, who=author.who, what=what, why=author.why, rollout=rollout and rollout.id)
+        event = Event(
+            when=author.when, who=author.who, what=what, why=author.why, rollout=rollout.id if rollout else None
+        )
         self.history.append(event)
 
     def enter(self, phase: Phase, author: Author) -> None:

@@ -71,7 +71,7 @@ def _replicas(control: Control) -> list[ReplicaView]:
             ReplicaView(
                 name=name,
                 state="stale" if member.is_stale else condition,
-                running=report.running and RevisionView.of(report.running, control.state),
+                running=RevisionView.of(report.running, control.state) if report.running else None,
                 desired=RevisionView.of(assignment.revision, control.state) if assignment and report.engine else None,
                 in_trial=report.trial_run is not None,
                 refusals=list(report.refusals.values()),

@@ -28,7 +28,9 @@ def peek_at_current_confidences(worker):
 
 
 def sample_honestly_then_mutated(model, draft, method):
-    speculation = dspark(draft, draft_sample_method="probabilistic", rejection_sample_method=method, num_speculative_tokens=DRAFTS)
+    speculation = dspark(
+        draft, draft_sample_method="probabilistic", rejection_sample_method=method, num_speculative_tokens=DRAFTS
+    )
     llm = engines.start(model, speculation, max_num_seqs=STREAMS, seed=0)
     llm.collective_rpc(engines.set_costs, args=(COSTS,))
     honest, counters = engines.generate(llm, PROMPTS, temperature=1, max_tokens=LENGTH), engines.counters(llm)

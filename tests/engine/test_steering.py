@@ -21,7 +21,7 @@ def generate_while_switching(llm, switches, **sampling):
     from vllm import SamplingParams
 
     engine, outputs = llm.llm_engine, {}
-    for step in itertools.count():
+    for step in range(1000):
         if step % 3 == 0:
             policies, artifacts = switches[step // 3 % len(switches)]
             engines.steer(llm, *policies, **artifacts)
@@ -30,7 +30,8 @@ def generate_while_switching(llm, switches, **sampling):
             engine.add_request(str(step // 4), {"prompt_token_ids": PROMPTS[step // 4]}, parameters)
         outputs |= {out.request_id: list(out.outputs[0].token_ids) for out in engine.step() if out.finished}
         if len(outputs) == len(PROMPTS):
-            return [outputs[str(number)] for number in range(len(PROMPTS))]
+            break
+    return [outputs[str(number)] for number in range(len(PROMPTS))]
 
 
 def switch_policies(model, draft, **options):
@@ -117,7 +118,9 @@ def run_two_ranks(model, draft):
 
     llm.collective_rpc(break_on_rank, args=(1, "stage"))
     content = constant_head(0)
-    results["refusals"] = llm.collective_rpc("adaptive_stage", args=("head", hashlib.sha256(content).hexdigest(), content))
+    results["refusals"] = llm.collective_rpc(
+        "adaptive_stage", args=("head", hashlib.sha256(content).hexdigest(), content)
+    )
     llm.collective_rpc(break_on_rank, args=(0, "steering._plan"))
     results["exception"] = generate_while_switching(llm, switches), *engines.drain(llm)
     llm.llm_engine.engine_core.shutdown()

@@ -105,7 +105,10 @@ def test_penalties(agree, batch):
 
 
 def test_bad_words(agree, batch):
-    words, offsets = ints(batch.rng.integers(0, 2, (SLOTS, 6)) + np.array([0, 0, 2, 0, 0, 4])), ints([[0, 1, 3, 6]] * SLOTS)
+    words, offsets = (
+        ints(batch.rng.integers(0, 2, (SLOTS, 6)) + np.array([0, 0, 2, 0, 0, 4])),
+        ints([[0, 1, 3, 6]] * SLOTS),
+    )
     output = batch.all_tokens % 2, batch.prefill_len, torch.maximum(batch.computed, batch.prefill_len)
     inputs = torch.randint(0, 2, (len(batch.logits),), dtype=torch.int32)
     counts = ints(batch.rng.integers(0, 4, SLOTS))

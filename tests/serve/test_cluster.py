@@ -15,7 +15,16 @@ import yaml
 from adaptive.config import DEFAULT_CONFIG, Config
 from deployments.app import replica_resources
 from deployments.local_ray import local_ray_environment
-from tests.support.servers import BIN, SMALL_ENGINE, Server, free_port, user_environment, wait_for, write_config
+from tests.support.servers import (
+    BIN,
+    SMALL_ENGINE,
+    Server,
+    answers,
+    free_port,
+    user_environment,
+    wait_for,
+    write_config,
+)
 from tests.support.tiny_models import dspark
 
 ROOT = Path(__file__).parents[2]
@@ -40,17 +49,10 @@ def cluster(tmp_path_factory, installed):
         options = f"--head --block --node-ip-address 127.0.0.1 --port {port} --dashboard-port {dashboard} --num-cpus 2"
         options += f" --dashboard-agent-listen-port 0 --object-store-memory 100000000 --temp-dir {short_path}"
         head = psutil.Popen([BIN / "ray", "start", *options.split()], env=user_environment(**settings), cwd=folder)
-        wait_for(lambda: get(f"http://127.0.0.1:{dashboard}/api/gcs_healthz"), 90, "Ray")
+        wait_for(lambda: answers(f"http://127.0.0.1:{dashboard}/api/gcs_healthz"), 90, "Ray")
         yield SimpleNamespace(address=f"127.0.0.1:{port}", dashboard=f"http://127.0.0.1:{dashboard}", settings=settings)
         for process in [*head.children(recursive=True), head]:
             subprocess.run(["kill", "-9", str(process.pid)], capture_output=True)
-
-
-def get(url):
-    try:
-        return httpx.get(url).status_code == 200
-    except httpx.TransportError:
-        return False
 
 
 @pytest.fixture
@@ -86,7 +88,7 @@ def test_a_serve_config_file(cluster, config, tmp_path):
         assert Config(**application["args"]) == DEFAULT_CONFIG
         application["args"] = config
     serve_command(cluster, "deploy", write_config(tmp_path, document))
-    wait_for(lambda: get(f"http://127.0.0.1:{port}/health"), 180, "a replica")
+    wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"), 180, "a replica")
     response = httpx.post(
         f"http://127.0.0.1:{port}/v1/completions", json={"prompt": "abc", "max_tokens": 5}, timeout=30
     )

@@ -14,7 +14,7 @@ import pytest
 from huggingface_hub import snapshot_download
 
 from adaptive.draft import TARGET_MODEL
-from tests.support.servers import BIN, Server, user_environment
+from tests.support.servers import BIN, Server, need, user_environment
 
 KEY = "a key with spaces"
 QUESTION = [{"role": "user", "content": "Explain what a prime number is."}]
@@ -150,6 +150,17 @@ def test_health_needs_no_key(server):
     assert httpx.get(f"{server.url}/health").json() == {"replicas": 1}
 
 
+def test_the_admin_token_is_made_for_local_clients_and_the_key_is_not_it(server):
+    assert server.http.get("/admin/status").status_code == 401
+    assert server.run("status")["replicas"][0]["running"]["policy"] == "learned"
+
+
+def test_a_schema_holds_while_the_drafter_is_skipped(server, client):
+    server.run("rollout", "start", "--policy", "off", "--now")
+    test_output_follows_a_json_schema(client, temperature=0)
+    assert server.run("rollout", "undo")["stable"]["policy"] == "learned"
+
+
 def test_vllm_bench_serve(server, tmp_path):
     options = (
         f"--base-url {server.url} --model {TARGET_MODEL} --num-prompts 4 --random-input-len 16 --random-output-len 8"
@@ -173,8 +184,8 @@ def test_every_listener_is_on_loopback(server):
     assert [listener for listener in listeners if not is_loopback(listener[1])] == []
 
 
-@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 def test_no_connection_left_loopback(server):
+    need("strace")
     connections = re.findall(r'connect\(.*AF_INET6?, sin6?_port=htons\((\d+)\).*?"([^"]+)"', server.sockets.read_text())
     assert len(connections) > 10
     assert {(port, address) for port, address in connections if not is_loopback(address) or port == "53"} == set()

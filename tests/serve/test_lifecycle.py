@@ -2,13 +2,15 @@
 
 import contextlib
 import json
+import signal
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
-from tests.support.servers import SMALL_ENGINE, Server, is_alive, wait_for, write_config
+from tests.support.servers import BIN, SMALL_ENGINE, Server, is_alive, user_environment, wait_for, write_config
 from tests.support.tiny_models import dspark
 
 LONG = 8000  # Tokens: many seconds, even for the tiny model.
@@ -59,6 +61,38 @@ def test_overload_is_shed_with_503_and_control_still_answers(server):
         responses = [request.result() for request in waiting]
     assert sorted(response.status_code for response in responses) == [200] * 2 + [503] * 4
     assert {response.headers["Retry-After"] for response in responses if response.status_code == 503} == {"1"}
+
+
+def test_bench_compares_policies_and_records_a_scenario_that_replays(server, tmp_path):
+    arguments = "--policies learned,off,fixed:1,fixed:7 --concurrency 1,2 --rounds 2 --seconds 0.3 --max-tokens 32"
+    report = server.run("bench", *arguments.split(), "--record", tmp_path, "--plot", tmp_path / "plot.svg")
+    results = {(result["arm"], result["load"]): result for result in report["results"]}
+    assert (report["label"], len(results), len(report["best_fixed"])) == ("CPU", 8, 2)
+    assert all(result["tokens_per_second"]["mean"] > 0 for result in results.values())
+    assert [rate is not None for rate in results["fixed:1", 2]["acceptance_by_position"]] == [True] + [False] * 6
+    assert results["off", 2]["accepted_length"] is None
+    first = json.loads((tmp_path / "trace.jsonl").read_text().splitlines()[0])
+    assert first.keys() == {"format_version", "confidences", "accepted", "context_len"}
+    assert server.run("replay", tmp_path / "scenario.yaml", "--policies", "stock")["label"] == "simulated"
+    (at_a_rate,) = server.run(
+        "bench", "--policies", "off", "--rate", 5, "--seconds", 1, "--rounds", 1, "--max-tokens", 4
+    )["results"]
+    assert at_a_rate["first_token_ms"]["mean"] > 0
+
+
+def test_an_interrupted_bench_leaves_the_server_as_it_was(server):
+    def policy():
+        return server.admin.status()["replicas"][0]["running"]["policy"]
+
+    command = [BIN / "adaptive", "bench", "--policies", "off", "--concurrency", "2", "--seconds", "60"]
+    bench = subprocess.Popen(
+        command, env=user_environment(ADAPTIVE_URL=server.url, **server.environment), stderr=subprocess.PIPE
+    )
+    wait_for(lambda: policy() == "off" and not engine_is_idle(server), 30, "the benchmark's load")
+    bench.send_signal(signal.SIGINT)
+    assert b"Traceback" not in bench.communicate(timeout=10)[1]
+    wait_for(lambda: policy() == "learned" and engine_is_idle(server), 4, "the server's own policy")
+    assert [event["who"] for event in server.run("rollout", "history")] == ["config"]
 
 
 def test_a_dead_engine_fails_its_streams_and_is_replaced(server):

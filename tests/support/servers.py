@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 import yaml
 
 from adaptive.client import Client
@@ -24,6 +26,27 @@ SMALL_ENGINE = {"max_model_len": 8192, "max_num_batched_tokens": 128, "kv_cache_
 def user_environment(**extra):
     names = os.environ.get("TESTS_ORIGINAL_VARIABLES", " ".join(os.environ)).split()
     return {**{name: os.environ[name] for name in names if name in os.environ}, **extra}
+
+
+def need(program):
+    if not shutil.which(program):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {program}; .ci/run shows how to install it")
+    return program
+
+
+@contextlib.contextmanager
+def running(*command):
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def answers(url, **options):
+    with contextlib.suppress(httpx.TransportError):
+        return httpx.get(url, **options).is_success
+    return False
 
 
 def free_port():

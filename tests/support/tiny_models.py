@@ -65,6 +65,30 @@ def save_dspark(folder, head=True):
     return str(folder)
 
 
+def save_patterned(folder):
+    """An MoE that writes the alphabet round and round, and a draft that is wrong after d and h, and knows it."""
+    import torch
+    from safetensors.torch import load_file, save_file
+
+    following = torch.eye(VOCABULARY).roll(1, dims=0)
+    target, draft = save_target(folder / "target", experts=True), save_dspark(folder / "draft")
+    weights = load_file(path := f"{target}/model.safetensors")
+    weights["model.embed_tokens.weight"][:, :VOCABULARY] = 100 * torch.eye(VOCABULARY)
+    weights["lm_head.weight"][:, :VOCABULARY] = following
+    save_file({name: tensor.clone() for name, tensor in weights.items()}, path, {"format": "pt"})
+
+    is_known = torch.tensor([True, True, True, False] * 2)
+    path = f"{draft}/model.safetensors"
+    weights = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    weights["markov_head.markov_w1.weight"].zero_()[:, :VOCABULARY] = torch.eye(VOCABULARY)
+    weights["markov_head.markov_w2.weight"][:, :VOCABULARY] = 20 * torch.where(
+        is_known, following, torch.eye(VOCABULARY)
+    )
+    weights["confidence_head.proj.weight"][0, HIDDEN : HIDDEN + VOCABULARY] = torch.where(is_known, 4.0, -4.0)
+    save_file(weights, path)
+    return target, draft
+
+
 def dspark(folder, **options):
     return {"method": "dspark", "model": folder, "num_speculative_tokens": BLOCK, **options}
 

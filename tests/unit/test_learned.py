@@ -61,7 +61,12 @@ def test_the_staircase_is_kept_and_context_is_learned():
         shape = decoding(int(rng.integers(1, 17)), int(rng.integers(100, 8000)))
         budget = int(rng.integers(shape.max_budget + 1))
         costs.learn(timed(shape, budget, truth(shape, budget) * rng.normal(1, 0.02)))
-    for shape, budget in [(decoding(12, 200), 21), (decoding(12, 200), 52), (decoding(12, 200), 53), (decoding(2, 7000), 3)]:
+    for shape, budget in [
+        (decoding(12, 200), 21),
+        (decoding(12, 200), 52),
+        (decoding(12, 200), 53),
+        (decoding(2, 7000), 3),
+    ]:
         assert costs.verify_ms(shape, budget) == pytest.approx(truth(shape, budget), rel=0.03)
 
 
@@ -157,7 +162,9 @@ def test_it_nears_the_oracle(scenario):
 def test_it_steps_aside_in_a_collapse_and_comes_back():
     changes = [{"step": 200, "acceptance": COLLAPSED}, {"step": 1000, "acceptance": HEALTHY}]
     simulation = replay(changes=changes, steps=2000, warm_up_steps=0)
-    learned, plain = ([s.tokens / s.seconds for s in Run(simulation, arm, 16).samples()[1:]] for arm in ("learned", "off"))
+    learned, plain = (
+        [s.tokens / s.seconds for s in Run(simulation, arm, 16).samples()[1:]] for arm in ("learned", "off")
+    )
     assert min(learned[2:5]) > 0.97 * plain[0]
     assert min(learned[6:]) > 0.97 * learned[0] > 1.3 * plain[0]
 

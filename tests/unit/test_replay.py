@@ -62,7 +62,11 @@ def test_built_in_scenarios_load(path):
         ("[64, 73]", "[1, 73]", "s.yaml:2: costs.verify_curve: sizes must increase, but 1 follows 1"),
         ("[[1, 2]]", "[[1, -2]]", "s.yaml:3: costs.draft_curve.0.1: Input should be greater than or equal to 0"),
         ("[[1, 2]]", "[[1, .nan]]", "s.yaml:3: costs.draft_curve.0.1: Input should be"),
-        ("trace: trace.jsonl", "rates: [75, 60]", "s.yaml:5: acceptance.rates.0: Input should be less than or equal to 1"),
+        (
+            "trace: trace.jsonl",
+            "rates: [75, 60]",
+            "s.yaml:5: acceptance.rates.0: Input should be less than or equal to 1",
+        ),
         ("trace: trace.jsonl", "spread: 1", "s.yaml:4: acceptance: give either trace or rates"),
         ("noise", "nose", "s.yaml:6: nose: unknown key; did you mean noise?"),
         ("[1, 4]", "[1, 99999]", "s.yaml:9: concurrency.1: Input should be less than or equal to 1024"),

@@ -1,6 +1,6 @@
 # Costs: Qwen3.5-35B-A3B on 2 B300, timed while serving, and the start-up profile of the same server, which was about
 # flat up to 1,800 tokens (vllm-project/speculators, research note on DFlash's measured cost curve).
-# Acceptance: GLM-5.2's DSpark on SPEED-Bench (vllm#52992), as that note gives none.
+# Acceptance: a DSpark draft of ours for SmolLM2-135M, greedy, as that note gives none.
 description: The start-up table says that tokens are free, and they are not.
 costs:
   verify_curve:
@@ -12,4 +12,4 @@ startup_costs:
   verify_curve: [[1, 14.3], [1800, 14.3], [2048, 34.63], [4096, 35.76], [8192, 69.11]]
   draft_curve: [[1, 5.5], [256, 5.5]]
 acceptance:
-  rates: [0.712, 0.726, 0.754, 0.782, 0.800, 0.820, 0.845]
+  trace: smollm2-trace.jsonl

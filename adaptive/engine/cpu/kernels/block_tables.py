@@ -13,7 +13,7 @@ from adaptive.engine.cpu.kernels.batch import ragged
 
 def _table_at(address: int, rows: int, width: int) -> np.ndarray:
     memory = (ctypes.c_char * (rows * width * 4)).from_address(address)
-    return np.frombuffer(memory, np.int32).reshape(rows, width)
+    return np.frombuffer(memoryview(memory), np.int32).reshape(rows, width)
 
 
 def apply_write(

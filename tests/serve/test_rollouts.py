@@ -1,0 +1,265 @@
+"""Rollouts under load, on two replicas of two expert-parallel ranks each. The tests follow one fleet's life."""
+
+import contextlib
+import json
+import signal
+import subprocess
+import time
+from collections import Counter
+from pathlib import Path
+
+import httpx
+import pytest
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from adaptive.artifacts.head import Head
+from adaptive.client import Unreachable
+from tests.support.servers import (
+    SMALL_ENGINE,
+    Server,
+    adaptive,
+    answers,
+    free_port,
+    need,
+    running,
+    wait_for,
+    write_config,
+)
+from tests.support.tiny_models import dspark, save_patterned
+from tests.support.traffic import Traffic
+
+STREAMS = 32
+PROFILES = {
+    "fair": {"verify_curve": [[1, 10], [128, 20]], "draft_curve": [[1, 3]]},
+    "steep": {"verify_curve": [[1, 2], [128, 256]], "draft_curve": [[1, 0.1]]},
+}
+QUICK = ("--wait", "--watch-seconds", 1)
+
+
+@pytest.fixture(scope="module")
+def config(tmp_path_factory):
+    target, draft = save_patterned(tmp_path_factory.mktemp("patterned"))
+    engine = {**SMALL_ENGINE, "max_num_seqs": STREAMS // 2, "tensor_parallel_size": 2, "enable_expert_parallel": True}
+    return {
+        "model": target,
+        "device": "cpu",
+        "replicas": 2,
+        "policy": "stock",
+        "speculation": dspark(draft),
+        "engine": engine,
+    }
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory, config):
+    folder = tmp_path_factory.mktemp("fleet")
+    with Server(folder, write_config(folder, config)) as fleet:
+        fleet.folder = folder
+        for name, curves in PROFILES.items():
+            (folder / name).write_text(json.dumps(curves))
+            fleet.run("profile", "add", folder / name, "--name", name)
+        fleet.run("head", "export", "checkpoint", folder / "head")
+        tensors = Head.read((folder / "head").read_bytes()).tensors
+        for name, scale in (("scrambled", -1), ("sharper", 2)):
+            (folder / name).write_bytes(Head({**tensors, "weight": tensors["weight"] * scale}).to_bytes())
+            fleet.run("head", "add", folder / name, "--name", name)
+        yield fleet
+
+
+def samples(fleet):
+    return [
+        sample
+        for family in text_string_to_metric_families(fleet.http.get("/metrics").text)
+        for sample in family.samples
+    ]
+
+
+def verified_share(fleet):
+    def counts():
+        replicas = fleet.admin.request("GET", "/benchmark/counts").json().values()
+        return [sum(replica[name][0] for replica in replicas) for name in ("verified_tokens", "drafted_tokens")]
+
+    counts()  # Lets the steps that were under way finish.
+    before = counts()
+    wait_for(lambda: time.sleep(0.5) or counts()[1] > before[1] + 2000, 60, "drafts")
+    after = counts()
+    return (after[0] - before[0]) / (after[1] - before[1])
+
+
+def descriptions(fleet):
+    return [
+        replica["running"]["description"]
+        for replica in fleet.admin.status()["replicas"]
+        if replica["state"] == "serving"
+    ]
+
+
+def test_with_no_traffic_a_trial_is_inconclusive(fleet):
+    rollout = fleet.run("rollout", "start", "--profile", "fair", "--wait", "--trial-seconds", 2, expect=1)["rollout"]
+    assert (rollout["phase"], rollout["verdict"]["windows"]) == ("inconclusive", 0)
+    assert (
+        "Rollout 1 is in its inconclusive phase" in fleet.run("rollout", "start", "--policy", "off", expect=1)["error"]
+    )
+    assert fleet.run("rollout", "abort")["stable"]["cost"] == "auto"
+
+
+def test_the_budget_follows_a_profile_and_a_head_with_no_restart(fleet):
+    workers = fleet.find("VLLM::Worker")
+    with Traffic(fleet, STREAMS):
+        fleet.run("rollout", "start", "--profile", "steep", "--now")
+        steep = verified_share(fleet)
+        fleet.run("rollout", "start", "--profile", "fair", "--now")
+        fair = verified_share(fleet)
+        fleet.run("rollout", "start", "--head", "scrambled", "--now")
+        assert descriptions(fleet) == ["policy stock, head scrambled, profile fair"] * 2
+        scrambled = verified_share(fleet)
+        fleet.run("rollout", "undo")
+    assert max(steep, scrambled) < 0.15 < 0.3 < fair
+    assert descriptions(fleet) == ["policy stock, head checkpoint, profile fair"] * 2
+    assert fleet.find("VLLM::Worker") == workers != []
+
+
+@pytest.mark.parametrize("change", [("--head", "scrambled"), ("--profile", "steep")])
+def test_a_harmful_change_is_caught_and_undone(fleet, change):
+    with Traffic(fleet, STREAMS):
+        rollout = fleet.run("rollout", "start", *change, *QUICK, expect=1)["rollout"]
+    assert (rollout["phase"], rollout["verdict"]["outcome"]) == ("undone", "worse")
+    assert descriptions(fleet) == ["policy stock, head checkpoint, profile fair"] * 2
+
+
+def test_a_helpful_change_is_promoted(fleet):
+    fleet.run("rollout", "start", "--profile", "steep", "--now")
+    with Traffic(fleet, STREAMS):
+        rollout = fleet.run("rollout", "start", "--profile", "fair", *QUICK, "--reason", "[bold]measured")["rollout"]
+    assert (rollout["phase"], rollout["verdict"]["outcome"]) == ("done", "better")
+    events = [event for event in fleet.run("rollout", "history") if event["rollout"] == rollout["id"]]
+    assert [event["what"] for event in events][1:] == ["trial", "promoting", "watching", "done"]
+    assert "[bold]measured" in adaptive("rollout", "history", ADAPTIVE_URL=fleet.url, **fleet.environment).stdout
+    screen = adaptive("status", ADAPTIVE_URL=fleet.url, **fleet.environment).stdout
+    assert all(part in screen for part in ("accepted by position", "budget", "gain", "better: speed +"))
+
+
+def test_prometheus_scrapes_it_and_the_counts_are_vllms(fleet, tmp_path):
+    ours = [line for line in fleet.http.get("/metrics").text.splitlines(keepends=True) if "vllm:" not in line]
+    check = subprocess.run([need("promtool"), "check", "metrics"], input="".join(ours), capture_output=True, text=True)
+    assert (check.returncode, check.stderr) == (0, "")
+    job = {"job_name": "fleet", "scrape_interval": "1s", "static_configs": [{"targets": [f"127.0.0.1:{fleet.port}"]}]}
+    (tmp_path / "prometheus.yaml").write_text(yaml.safe_dump({"scrape_configs": [job]}))
+    address = f"127.0.0.1:{free_port()}"
+    options = f"--config.file {tmp_path}/prometheus.yaml --storage.tsdb.path {tmp_path} --web.listen-address {address}"
+
+    def query(expression):
+        found = httpx.get(f"http://{address}/api/v1/query", params={"query": expression}).json()["data"]["result"]
+        return {series["metric"].get("replica"): float(series["value"][1]) for series in found}
+
+    with running(need("prometheus"), *options.split()):
+        wait_for(
+            lambda: answers(f"http://{address}/-/ready") and len(query("adaptive_steps_total")) == 2, 60, "a scrape"
+        )
+        for own, theirs in (("drafted", "draft"), ("verified", "verified"), ("accepted", "accepted")):
+            assert query(f"adaptive_{own}_tokens_total") == query(f"vllm:spec_decode_num_{theirs}_tokens_total")
+        # The workers count for themselves, and also see the step that a finished request still had in flight.
+        accepted = query("adaptive_accepted_tokens_total")
+        assert query("sum by (replica) (adaptive_judged_accepted_tokens_total)") == pytest.approx(accepted, rel=0.06)
+        assert min(accepted.values()) > 1000
+        assert min(query("histogram_quantile(0.9, adaptive_budget_tokens_bucket)").values()) > 1
+        assert query('adaptive_rollout_phase{phase="done"}') == {None: 1}
+
+
+@contextlib.contextmanager
+def frozen_engines(fleet):
+    engines = fleet.find("EngineCore")
+    for engine in engines:
+        engine.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for engine in engines:
+            engine.send_signal(signal.SIGCONT)
+
+
+def kill_the_controller(fleet):
+    """Returns the phase that the new one finds."""
+    (controller,) = fleet.find("adaptive-control")
+    controller.kill()
+
+    def status():
+        with contextlib.suppress(Unreachable):
+            return (found := fleet.admin.status())["engine"] and found
+
+    return wait_for(lambda: fleet.find("adaptive-control") not in ([], [controller]) and status(), 90, "a controller")[
+        "rollout"
+    ]["phase"]
+
+
+def test_killing_the_controller_in_each_phase_loses_nothing(fleet):
+    def reach(phase):
+        assert fleet.admin.wait(lambda status: status["rollout"]["phase"] == phase, 60)["rollout"]["phase"] == phase
+
+    def counted():
+        return Counter({s.labels["replica"]: s.value for s in samples(fleet) if s.name == "adaptive_steps_total"})
+
+    steps, found = counted(), []
+    with Traffic(fleet, 2):
+        with frozen_engines(fleet):  # So that the phase lasts until it is paused.
+            fleet.admin.start_rollout(head="sharper", watch_seconds=5)
+            fleet.admin.steer("pause")
+        found.append(kill_the_controller(fleet))
+        fleet.admin.steer("resume")
+        reach("trial")
+        found.append(kill_the_controller(fleet))
+        with frozen_engines(fleet):
+            fleet.admin.steer("promote")
+            fleet.admin.steer("pause")
+        found.append(kill_the_controller(fleet))
+        fleet.admin.steer("resume")
+        reach("watching")
+        found.append(kill_the_controller(fleet))
+        reach("done")
+    assert found == ["validating", "trial", "promoting", "watching"]
+    assert descriptions(fleet) == ["policy stock, head sharper, profile fair"] * 2
+    assert (counted() - steps).keys() == steps.keys()
+
+
+def test_a_replacement_replica_first_serves_on_the_fleets_revision(fleet):
+    known = {replica["name"] for replica in fleet.admin.status()["replicas"]}
+    fleet.find("adaptive-inference")[0].kill()
+
+    def newcomer():
+        return [r for r in fleet.admin.status()["replicas"] if r["name"] not in known and r["state"] == "serving"]
+
+    assert (
+        wait_for(newcomer, 240, "a new replica")[0]["running"]["description"]
+        == "policy stock, head sharper, profile fair"
+    )
+    assert [s.value for s in samples(fleet) if s.name == "adaptive_replica_stale"].count(1) == 1
+    assert len(fleet.find("VLLM::Worker")) == 4
+
+
+def test_the_token_is_in_no_log(fleet):
+    token = (Path(fleet.environment["XDG_STATE_HOME"]) / f"adaptive-verify/tokens/{fleet.port}").read_bytes()
+    assert [path for path in Path(fleet.logs).rglob("*") if path.is_file() and token in path.read_bytes()] == []
+
+
+def test_after_a_full_restart_as_one_rank_the_state_is_there(fleet, config):
+    history = fleet.run("rollout", "history")
+    fleet.press_ctrl_c()
+    assert fleet.process.wait(120) == 0
+    smaller = {**config, "replicas": 1, "policy": "learned", "engine": {**SMALL_ENGINE, "max_num_seqs": STREAMS}}
+    with Server(fleet.folder, write_config(fleet.folder, smaller)) as single:
+        status = single.run("status")
+        assert single.run("rollout", "history") == history
+        assert status["stable"]["description"] == "policy stock, head sharper, profile fair"
+        # The profile was timed on two ranks, so it is kept, reported and not applied.
+        assert "tensor_parallel_size 2 (here 1)" in single.errors.read_text()
+        assert "The store's policy, stock, is used" in single.errors.read_text()
+        assert descriptions(single) == ["policy learned, head checkpoint, profile auto"]
+
+        single.run("profile", "add", fleet.folder / "fair", "--name", "fair-alone")
+        single.run("rollout", "start", "--profile", "fair-alone", "--now")
+        assert descriptions(single) == ["policy stock, head sharper, profile fair-alone"]
+        with Traffic(single, STREAMS):
+            assert (
+                single.run("rollout", "start", "--head", "scrambled", *QUICK, expect=1)["rollout"]["phase"] == "undone"
+            )
