@@ -47,6 +47,11 @@ class Client:
     def status(self) -> dict[str, Any]:
         return dict(self.request("GET", "/status").json())
 
+    def engine(self) -> dict[str, Any]:
+        if (engine := self.status()["engine"]) is None:
+            raise Refusal("No replica is serving with adaptive verification. See `adaptive status`.")
+        return dict(engine)
+
     def wait(self, is_over: Callable[[dict[str, Any]], bool], seconds: float = float("inf")) -> dict[str, Any]:
         """Polls the status, less often as time goes on. It sits out a controller's restart."""
         began = heard = time.monotonic()

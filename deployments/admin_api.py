@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from adaptive.artifacts.fingerprint import Kind
 from adaptive.artifacts.head import Head
+from adaptive.artifacts.names import BUILT_IN_NAMES, MAX_BLOB_BYTES
 from adaptive.artifacts.profile import Profile, read_profile
 from adaptive.artifacts.trace import Block
 from adaptive.config import Config
@@ -22,9 +23,9 @@ from adaptive.policy_name import PolicyName
 from adaptive.rollout import commands
 from adaptive.rollout.control import Control
 from adaptive.rollout.ledger import digest_of
-from adaptive.rollout.state import BUILT_IN_NAMES, Artifact, Author, Event
+from adaptive.rollout.state import Artifact, Author, Event
 from adaptive.rollout.status import Status, status
-from adaptive.rollout.store import MAX_BLOB_BYTES, StoreError
+from adaptive.rollout.store import StoreError
 
 FILE = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 ERRORS: dict[int | str, dict[str, Any]] = {
@@ -51,7 +52,12 @@ async def _author(
     return Author(who, time.time(), why)
 
 
+Holder = Annotated[str, Query(max_length=100, description="Any name that is the caller's own.")]
 By = Annotated[Author, Depends(_author)]
+
+
+def _file(content: bytes) -> Response:
+    return Response(content, media_type="application/octet-stream")
 
 
 def _limit_bodies(app: ASGIApp) -> ASGIApp:
@@ -150,16 +156,24 @@ def _add_artifact_routes(app: FastAPI, control: Control) -> None:
     async def export_artifact(kind: Kind, name: str) -> Response:
         """The head `checkpoint` is the model's own. The profile `auto` is what a replica has learned so far."""
         if (digest := control.state.digest_of(kind, name)) != BUILT_IN_NAMES[kind]:
-            content = await control.in_store(lambda: control.ledger.store.get_blob(digest))
-            return Response(content, media_type="application/octet-stream")
-        engine, replica = control.roster.engine(), control.roster.any_serving().replica
-        live: Head | Profile
-        if kind == "head":
-            weights, *_ = await control.ask(replica, "engine", "adaptive_checkpoint_head")
-            live = Head({role: np.array(values, np.float32) for role, values in weights.items()})
-        else:
-            live = Profile(**(await control.ask(replica, "engine", "adaptive_profile", False))[0])
-        return Response(live.bound_to(engine).to_bytes(), media_type="application/octet-stream")
+            return _file(await control.in_store(lambda: control.ledger.store.get_blob(digest)))
+        if kind == "profile":
+            return await live_profile()
+        engine = control.roster.engine()
+        engine.head_shape()
+        weights, *_ = await control.ask(control.roster.any_serving().replica, "engine", "adaptive_checkpoint_head")
+        return _file(Head({role: np.array(values) for role, values in weights.items()}).bound_to(engine).to_bytes())
+
+    @app.get("/live-profile", response_class=Response, responses={200: FILE})
+    async def live_profile(startup: bool = False, replica: str | None = None) -> Response:
+        """What a replica has learned of its costs, or vLLM's start-up profile there."""
+        engine, replica = control.roster.engine(), replica or control.roster.any_serving().replica
+        if replica not in control.roster.serving:
+            raise Refusal(f"No replica named {replica!r} is serving. These are: {', '.join(control.roster.serving)}.")
+        costs, *_ = await control.ask(replica, "engine", "adaptive_profile", startup)
+        if not costs["measured_tokens"]:
+            raise Refusal(f"Replica {replica} has served nothing, so it has learned nothing. Use --sweep or --startup.")
+        return _file(Profile(**costs).bound_to(engine).to_bytes())
 
     @app.delete("/artifacts/{kind}/{name}", status_code=HTTPStatus.NO_CONTENT)
     async def remove_artifact(kind: Kind, name: str, author: By) -> None:
@@ -175,7 +189,7 @@ def _add_artifact_routes(app: FastAPI, control: Control) -> None:
 def _add_benchmark_routes(app: FastAPI, control: Control) -> None:
     @app.put("/benchmark/policy")
     async def borrow_policy(
-        holder: Annotated[str, Query(max_length=100)],
+        holder: Holder,
         policy: PolicyName | None = None,
         seconds: Annotated[float, Query(gt=0, le=60)] = 10,
     ) -> None:
@@ -192,3 +206,15 @@ def _add_benchmark_routes(app: FastAPI, control: Control) -> None:
         """The blocks verified whole since the last call. New ones are kept for `seconds`."""
         control.roster.engine()
         return [Block(**block) for blocks in (await control.ask_all("trace", seconds)).values() for block in blocks]
+
+    @app.post("/samples", response_class=Response, responses={200: FILE})
+    async def take_samples(
+        holder: Holder, seconds: Annotated[float, Query(gt=0, le=60)] = 10, whole_blocks: bool = False
+    ) -> Response:
+        """The head's inputs and their verdicts since the last call. Sampling goes on for `seconds`."""
+        return _file((await control.sample(holder, seconds, whole_blocks)).to_bytes())
+
+    @app.delete("/samples", status_code=HTTPStatus.NO_CONTENT)
+    async def stop_sampling(holder: Holder) -> None:
+        """Samples that were not taken are deleted."""
+        await control.sample(holder, 0, False)

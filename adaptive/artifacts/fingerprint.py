@@ -30,6 +30,7 @@ class EngineIdentity(BaseModel):
     tensor_parallel_size: int
     expert_parallel: bool
     vllm_version: str
+    max_requests: int
     graph_limit: int
 
     def head_shape(self) -> HeadShape:
@@ -41,7 +42,7 @@ class EngineIdentity(BaseModel):
         if kind == "head":
             head = self.head_shape()
             return {"model": self.model, "draft": head.digest[:16], "width": head.width, "has_bias": head.has_bias}
-        return self.model_dump(exclude={"head", "graph_limit"})
+        return self.model_dump(exclude={"head", "graph_limit", "max_requests"})
 
     def check(self, kind: Kind, fingerprint: Fingerprint) -> None:
         own = self.fingerprint(kind)

@@ -19,7 +19,14 @@ KEYS = {
     "bias": "confidence_head.proj.bias",
     "temperatures": "confidence_head.temperatures",
 }
-FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
+FLOATS = {
+    "F64": np.float64,
+    "F32": np.float32,
+    "F16": np.float16,
+    "BF16": ml_dtypes.bfloat16,
+    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E5M2": ml_dtypes.float8_e5m2,
+}
 METADATA_KEY = "adaptive_verify"  # Only one, as safetensors writes several in no fixed order.
 
 
@@ -32,6 +39,11 @@ def is_key(name: str, key: str) -> bool:
     return name == key or name.endswith("." + key)
 
 
+def refuse_pickle(start: bytes) -> None:
+    if start.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")) and start[8:] != b"{":
+        raise Refusal("This is a pickle, which could run code when read. Save the head with safetensors.")
+
+
 @dataclass(frozen=True)
 class Head:
     tensors: dict[str, np.ndarray]  # `weight` [1, width], and perhaps `bias` [1] and `temperatures` [K].
@@ -39,11 +51,7 @@ class Head:
 
     @classmethod
     def read(cls, content: bytes) -> "Head":
-        if (
-            content.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"))
-            and content[8:9] != b"{"
-        ):
-            raise Refusal("This is a pickle, which could run code when read. Save the head with safetensors.")
+        refuse_pickle(content[:9])
         try:
             stored = dict(safetensors.deserialize(content))
             header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
@@ -52,6 +60,8 @@ class Head:
             raise Refusal(f"Not a whole safetensors file; it may be truncated ({error}).") from None
         except Mistake as mistake:
             raise Refusal(f"The head's metadata is damaged, or from a later release: {mistake}") from None
+        if scales := [name for name in stored if "confidence_head." in name and "scale" in name]:
+            raise Refusal(f"The head is quantized ({scales[0]}). Multiply its scales in, and save it as plain floats.")
         tensors = {}
         for role, key in KEYS.items():
             names = sorted(name for name in stored if is_key(name, key))

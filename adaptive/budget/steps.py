@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+# Of a drafted token that is sampled for fitting a head.
+SAMPLE_COLUMNS = {"features": "u2", "position": "i2", "judged": "?", "passed": "?", "request": "i8"}
+
 
 class Shape(NamedTuple):
     """A step before any draft is added to it."""

@@ -10,6 +10,7 @@ from torch import Tensor
 from vllm.platforms import current_platform
 
 from adaptive.artifacts.head import Head
+from adaptive.artifacts.names import AUTO, CHECKPOINT
 from adaptive.artifacts.profile import read_profile
 from adaptive.budget.acceptance import AcceptanceModel
 from adaptive.budget.cost import CostModel, CostProfile
@@ -19,7 +20,7 @@ from adaptive.budget.policy import Policy
 from adaptive.budget.windows import WindowSchedule
 from adaptive.engine import hooks
 from adaptive.engine.steering import Arm
-from adaptive.rollout.revision import AUTO, CHECKPOINT, Revision
+from adaptive.rollout.revision import Revision
 
 
 class Revisions:
@@ -78,7 +79,7 @@ class AdaptiveExtension:
     model_runner: Any
 
     def init_worker_extension(self) -> None:
-        hooks.install()
+        hooks.install(self.model_runner)
 
     @torch.inference_mode()
     def adaptive_attach(self, max_time_per_token_ms: float | None = None) -> dict[str, Any]:
@@ -90,6 +91,7 @@ class AdaptiveExtension:
         head = self._adaptive.heads[CHECKPOINT]
         return {
             "positions": runner.positions,
+            "max_requests": runner.limits[0],
             "graph_limit": runner.startup_profile.cudagraph_limit,
             "device": current_platform.get_device_name(),
             "head": {"digest": _digest(head), "width": head["weight"].shape[1], "has_bias": "bias" in head}
@@ -117,6 +119,8 @@ class AdaptiveExtension:
         steering.collect()
         if steering.schedule and lease_seconds:
             steering.schedule.renew(lease_seconds)
+        if steering.tap and not steering.tap.is_on:
+            steering.tap.switch(0, False)  # Deletes what a lapsed sampler left.
         learned = steering.arms[0].learned
         return {
             **steering.journal.drain(),
@@ -131,3 +135,12 @@ class AdaptiveExtension:
 
     def adaptive_checkpoint_head(self) -> dict[str, list[Any]]:
         return {name: weights.tolist() for name, weights in self._adaptive.heads[CHECKPOINT].items()}
+
+    def adaptive_sample(self, seconds: float, whole_blocks: bool, max_bytes: int) -> dict[str, Any] | None:
+        """The samples so far, from rank 0. Sampling then goes on for `seconds`."""
+        if (tap := self._adaptive.steering.tap) is None:
+            return None
+        self._adaptive.steering.collect()
+        tap.switch(seconds * tap.is_on, whole_blocks)  # Deletes what a lapsed sampler left.
+        tap.switch(seconds, whole_blocks)
+        return tap.take(max_bytes)

@@ -15,6 +15,7 @@ from vllm.v1.worker.gpu.spec_decode.adaptive_verification import AdaptiveVerific
 from adaptive.budget.allocation import calibrate_on_device
 from adaptive.budget.cost import CostModel, CostProfile
 from adaptive.budget.curve import Points
+from adaptive.budget.tap import Tap
 from adaptive.engine.steering import Batch, Decision, Steering
 
 VLLM_VERSION = "0.36.0"
@@ -83,10 +84,37 @@ class SteeredManager(AdaptiveVerificationManager):
         super().record_confidences(confidences, input_batch)
 
 
-def install() -> None:
-    """Before the runner builds its manager."""
+def _head_of(runner: Any) -> dict[str, Tensor]:
+    if not getattr(runner.speculator, "use_confidence_head", False):
+        return {}
+    return dict(runner.speculator.model.model.confidence_head.proj.named_parameters())
+
+
+def _tap_head(runner: Any) -> None:
+    runner.adaptive_tap = None
+    if (head := _head_of(runner)) and get_tp_group().rank_in_group == 0:
+        sizes = runner.max_num_reqs, runner.num_speculative_steps, head["weight"].shape[1]
+        tap = runner.adaptive_tap = Tap(*sizes, runner.device)
+        compute_confidence = runner.speculator.model.compute_confidence
+
+        def tapped(hidden: Tensor, markov_embed: Tensor) -> Tensor:
+            tap.read(hidden, markov_embed)
+            return compute_confidence(hidden, markov_embed)
+
+        runner.speculator.model.compute_confidence = tapped
+
+
+def install(runner: Any) -> None:
+    """Before the runner loads its models and builds its manager."""
     check_vllm()
     adaptive_verification.AdaptiveVerificationManager = SteeredManager
+    load_model = runner.load_model
+
+    def load_and_tap(*args: Any, **kwargs: Any) -> None:
+        load_model(*args, **kwargs)
+        _tap_head(runner)  # Before graphs are captured, since nothing can be added to one.
+
+    runner.load_model = load_and_tap
 
 
 class Runner:
@@ -110,9 +138,7 @@ class Runner:
         )
         # Data-parallel ranks of an MoE drafter meet in collectives, so none may skip it alone.
         self.may_skip: bool = runner.dp_size == 1
-        self.head: dict[str, Tensor] = {}
-        if getattr(runner.speculator, "use_confidence_head", False):
-            self.head = dict(runner.speculator.model.model.confidence_head.proj.named_parameters())
+        self.head = _head_of(runner)
 
     def cost_tables(self, profile: CostProfile) -> Any:
         # vLLM takes a limit of 0 to mean that every size pads.
@@ -129,6 +155,7 @@ class Runner:
         runner, manager, group = self._runner, self._manager, get_tp_group()
         sizes = self.limits[0], self.positions, manager._max_total_logits
         steering = Steering(*sizes, self.device, live_costs, group.broadcast_object, group.rank_in_group == 0)
+        steering.tap = runner.adaptive_tap
         execute_model, postprocess_sampled = runner.execute_model, runner.postprocess_sampled
 
         def steered_execute_model(scheduler_output: Any, *args: Any, **kwargs: Any) -> Any:

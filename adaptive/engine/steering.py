@@ -18,6 +18,7 @@ from adaptive.budget.pace import Pace
 from adaptive.budget.policy import Policy
 from adaptive.budget.recorder import Recorder
 from adaptive.budget.steps import Outcome, Plan, Shape
+from adaptive.budget.tap import Tap
 from adaptive.budget.windows import Turn, WindowSchedule
 from adaptive.metrics.journal import Journal
 
@@ -54,6 +55,7 @@ class Decision(NamedTuple):
 
 
 class Note(NamedTuple):
+    step: int
     arm: Arm
     shape: Shape
     plan: Plan
@@ -79,6 +81,7 @@ class Steering:
         self.arms: list[Arm] = []
         self.schedule: WindowSchedule | None = None
         self.pace: Pace | None = None
+        self.tap: Tap | None = None
         self.journal = Journal()
         self._recorder: Recorder[Note] = Recorder(max_requests, positions, device)
         # After a step that drafted nothing, the async scheduler still schedules K placeholders.
@@ -87,7 +90,7 @@ class Steering:
         self._running: Arm | None = None
         self._calibration: tuple[np.ndarray, Tensor] | None = None
         self._note: Note | None = None
-        self._faulted = False
+        self._steps, self._faulted = 0, False
 
     def run(self, arms: list[Arm], schedule: WindowSchedule | None) -> None:
         """Between two steps, on every rank."""
@@ -112,6 +115,7 @@ class Steering:
         self._request_numbers[slot] = self._requests_seen
 
     def begin(self, continues: bool) -> None:
+        self._steps += 1
         if self._is_leader:
             try:
                 self._recorder.begin(continues)
@@ -150,7 +154,9 @@ class Steering:
         plan = arm.policy.plan(shape, arm.learned)
         if not 0 <= (plan.budget or 0) <= max_budget:
             raise ValueError(f"a budget of {plan.budget} for {max_budget} drafts")
-        self._note = Note(arm, shape, plan, turn, drafts, batch.contexts, self._request_numbers[batch.slots])
+        self._note = Note(
+            self._steps, arm, shape, plan, turn, drafts, batch.contexts, self._request_numbers[batch.slots]
+        )
         return Decision(turn.arm, arm.policy.max_drafts, plan.budget, plan.draft)
 
     def verified(self, slots: Tensor, num_sampled: Tensor, num_rejected: Tensor) -> None:
@@ -166,6 +172,8 @@ class Steering:
         try:
             if drafts and self._is_leader:
                 confidences = self._calibrated(confidences, slots)
+                if self.tap and self.tap.is_on:
+                    self.tap.proposed(self._request_numbers[host_slots], self._steps)
             else:
                 confidences = calibrate_on_device(confidences, None)
             if note := self._note:
@@ -223,3 +231,5 @@ class Steering:
                 self._live_costs.learn(outcome)
         if self.pace:
             self.pace.learn(outcome)
+        if self.tap and self.tap.is_on:
+            self.tap.judged(note.requests[kept], outcome.verified, accepted, note.step)

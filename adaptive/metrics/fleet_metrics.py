@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from prometheus_client import Metric
 
+from adaptive.artifacts.names import AUTO
 from adaptive.metrics.replica_metrics import as_text, gauge
 from adaptive.rollout.roster import Roster
 from adaptive.rollout.state import Phase
@@ -27,6 +28,11 @@ def _control_metrics(status: Status) -> Iterator[Metric]:
     ]
     labels = ["replica", "role", "revision", "policy", "head", "profile"]
     yield gauge("revision_info", "The running and the desired revision.", labels, revisions)
+
+    pinned = [replica for replica in steered if replica.running and replica.running.cost != AUTO]
+    drifts = [(replica.name, replica.recent.get("cost_drift")) for replica in pinned]
+    text = "Measured step time over a pinned profile's prediction, less one, in the last seconds."
+    yield gauge("profile_drift_ratio", text, ["replica"], drifts)
 
     rollout = status.rollout
     rows = [(phase.value, bool(rollout and rollout.phase == phase)) for phase in Phase]

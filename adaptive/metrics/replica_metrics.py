@@ -101,6 +101,8 @@ def _step_metrics(tally: Tally) -> Iterator[Metric]:
 
 def _acceptance_metrics(tally: Tally) -> Iterator[Metric]:
     totals, sources = tally.totals, ("head", "calibrated")
+    text = "Drafts offered to the policy, by position in the block."
+    yield counter("position_drafted_tokens", text, ["position"], enumerate(totals["drafted"]))
     text = "Drafts that got a verdict: verified, with all before them accepted."
     yield counter("judged_tokens", text, ["position"], enumerate(totals["judged"]))
     yield counter("judged_accepted_tokens", "Of those, the accepted.", ["position"], enumerate(totals["passed"]))

@@ -53,7 +53,10 @@ def _block_totals(drained: Steps, calibration: np.ndarray) -> Totals:
     judged, passed = labels(drained.verified, drained.accepted, positions)
     head = np.clip(drained.confidences, 0, 1)
     contexts = np.searchsorted(CONTEXT_BOUNDS, drained.context)
+    offering = drained.steps["offering"]
+    block_lengths = drained.steps["offered"] // np.maximum(offering, 1)
     totals = {
+        "drafted": offering @ (np.arange(positions) < block_lengths[:, None]),
         "judged": judged.sum(axis=0),
         "passed": passed.sum(axis=0),
         "context_judged": np.bincount(contexts, judged.sum(axis=1), len(CONTEXT_BOUNDS) + 1),
@@ -110,5 +113,6 @@ class Tally:
             "not_drafting_share": _share(new["not_drafting_seconds"], new["seconds"]),
             "gain": _share(new["plain_seconds"], new["decode_seconds"]),
             "cost_error": _share(new["error_seconds"], new["seconds"]),
+            "cost_drift": _share(new["seconds"] - new["predicted_seconds"], new["predicted_seconds"]),
             "head_calibration_error": self.calibration_error("head"),
         }

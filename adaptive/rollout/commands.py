@@ -1,15 +1,15 @@
 """What an operator can do to the state. Each edits the copy that it is given; done twice, it changes nothing more."""
 
-import re
 from typing import Annotated
 
 from pydantic import Field
 
 from adaptive.artifacts.fingerprint import Kind
+from adaptive.artifacts.names import check_name
 from adaptive.errors import Refusal
 from adaptive.policy_name import PolicyName
 from adaptive.rollout.revision import Revision
-from adaptive.rollout.state import BUILT_IN_NAMES, Artifact, Author, Phase, Rollout, State
+from adaptive.rollout.state import Artifact, Author, Phase, Rollout, State
 from adaptive.yamlfile import Section
 
 MAX_ARTIFACTS = 200
@@ -105,10 +105,7 @@ VERBS = {command.__name__: command for command in (pause, resume, promote, abort
 
 def add_artifact(state: State, author: Author, artifact: Artifact) -> None:
     kind, name = artifact.kind, artifact.name
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name) or name == BUILT_IN_NAMES[kind]:
-        raise Refusal(
-            f"A name is up to 63 letters, digits, dots, dashes and underscores, and not {BUILT_IN_NAMES[kind]}."
-        )
+    check_name(kind, name)
     if existing := state.find(kind, name):
         if existing.digest != artifact.digest:
             raise Refusal(f"Another {kind} is already named {name}. Artifacts never change: choose a new name.")

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from adaptive.artifacts.samples import Samples
 from adaptive.errors import Refusal
 from adaptive.rollout import commands, machine
 from adaptive.rollout.ledger import Ledger
@@ -23,6 +24,7 @@ TICK_SECONDS = 1.0
 LEASE_SECONDS, RENEW_SECONDS = 10, 3
 SETTLE_SECONDS = 3  # After a start, until every replica has had time to report.
 ANSWER_SECONDS = 20
+SAMPLE_CHUNK_BYTES = 16 << 20
 
 Result = TypeVar("Result")
 
@@ -36,6 +38,7 @@ class Control:
         self.is_leader = self._has_rival = False
         self._started, self._renewed = time.monotonic(), float("-inf")
         self._borrowed: tuple[str, str, float] | None = None  # Who, the policy, and until when.
+        self._sampler = "", 0.0  # Who, and until when.
         self._questions: dict[str, tuple[str, str, tuple[Any, ...], asyncio.Future[Any]]] = {}
         self._store_lock, self._news, self._work = asyncio.Lock(), asyncio.Event(), asyncio.Event()
 
@@ -160,6 +163,19 @@ class Control:
                 raise Refusal(f"Rollout {rollout.id} is running. Benchmark when it has ended.")
         self._borrowed = (who, policy, time.monotonic() + seconds) if policy else None
         self._announce()
+
+    async def sample(self, who: str, seconds: float, whole_blocks: bool) -> Samples:
+        """The fleet's samples since the last call. With no seconds, sampling ends and the rest are deleted."""
+        engine = self.roster.engine()
+        width, (sampler, until) = engine.head_shape().width, self._sampler
+        if sampler != who and time.monotonic() < until:
+            raise Refusal("Another fit or evaluation is sampling this server.")
+        if whole_blocks or (self._borrowed and self._borrowed[0] == who):
+            self.borrow(who, f"fixed:{engine.positions}" if seconds else None, seconds)
+        self._sampler = who, time.monotonic() + seconds
+        max_bytes = SAMPLE_CHUNK_BYTES // len(self.roster.serving)
+        taken = await self.ask_all("engine", "adaptive_sample", seconds, whole_blocks, max_bytes)
+        return Samples.from_workers({replica: by_rank[0] for replica, by_rank in taken.items()}, width)
 
     async def start(self, author: Author, request: commands.Start) -> None:
         engine = self.roster.engine()

@@ -5,10 +5,8 @@ import hashlib
 from pydantic import BaseModel, ConfigDict
 
 from adaptive.artifacts.fingerprint import Kind
+from adaptive.artifacts.names import AUTO, CHECKPOINT
 from adaptive.policy_name import PolicyName
-
-CHECKPOINT = "checkpoint"  # The model's own head.
-AUTO = "auto"  # The start-up profile, which `learned` corrects from live steps.
 
 
 class Revision(BaseModel):

@@ -6,11 +6,10 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel, Field
 
 from adaptive.artifacts.fingerprint import Fingerprint, Kind
+from adaptive.artifacts.names import BUILT_IN_NAMES
 from adaptive.errors import Refusal
-from adaptive.rollout.revision import AUTO, CHECKPOINT, Revision
+from adaptive.rollout.revision import Revision
 from adaptive.rollout.trial import Pair, Verdict
-
-BUILT_IN_NAMES: dict[Kind, str] = {"head": CHECKPOINT, "profile": AUTO}
 
 
 class Phase(StrEnum):

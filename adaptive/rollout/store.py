@@ -4,8 +4,6 @@ from typing import Protocol
 
 from adaptive.errors import Refusal
 
-MAX_BLOB_BYTES = 512 << 10  # A ConfigMap holds 1 MiB. DeepSeek-V4-Pro's head is 31 KB.
-
 
 class StoreError(Refusal):
     """The store is full, damaged or out of reach."""

@@ -2,13 +2,13 @@
 
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from adaptive.artifacts.names import check_name
 from adaptive.client import Client
 from adaptive.errors import Refusal
-from adaptive.rollout.store import MAX_BLOB_BYTES
 from deployments.cli.connect import Why, connect
 from deployments.cli.output import AsJson, print_json, results
 from deployments.cli.views import table
@@ -16,10 +16,17 @@ from deployments.cli.views import table
 Name = Annotated[str, typer.Option(help="What to call it.")]
 
 
-def upload(client: Client, kind: str, name: str, content: bytes, as_json: bool) -> None:
+def check_name_is_free(client: Client, kind: str, name: str) -> None:
+    """Before a long job, whose result would otherwise be lost."""
+    check_name(kind, name)
+    if any(artifact["name"] == name for artifact in client.artifacts(kind)):
+        raise Refusal(f"A {kind} is already named {name}. Artifacts never change: choose a new name.")
+
+
+def upload(client: Client, kind: str, name: str, content: bytes, as_json: bool, **details: Any) -> None:
     added = client.artifact("PUT", kind, name, content).json()
     if as_json:
-        print_json(added)
+        print_json(added | details)
         return
     results.print(f"Added {kind} {name} ({added['artifact']['digest'][:12]}).")
     if added["was_bound"]:
@@ -29,14 +36,6 @@ def upload(client: Client, kind: str, name: str, content: bytes, as_json: bool) 
 
 def artifact_commands(kind: str, summary: str) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, help=summary)
-
-    @app.command(help=f"Check a {kind} and store it.")
-    def add(file: Path, name: Name, why: Why = "", as_json: AsJson = False) -> None:
-        with file.open("rb") as source:
-            content = source.read(MAX_BLOB_BYTES + 1)
-        if len(content) > MAX_BLOB_BYTES:
-            raise Refusal(f"{file} is over the limit of {MAX_BLOB_BYTES >> 10} KiB for a {kind}.")
-        upload(connect(why), kind, name, content, as_json)
 
     @app.command(help=f"Write a {kind} to a file.")
     def export(name: str, file: Path, as_json: AsJson = False) -> None:

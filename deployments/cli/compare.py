@@ -11,12 +11,10 @@ from rich.console import Console
 
 from adaptive.errors import Refusal
 from deployments.cli.connect import connect
-from deployments.cli.output import AsJson, messages, print_json, results
+from deployments.cli.output import AsJson, check_plot, messages, print_json, progress_bar, results
 from deployments.credentials import API_KEY
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
-
     from adaptive.bench.report import Report
 
 Item = TypeVar("Item")
@@ -41,20 +39,6 @@ def _size(kind: Callable[[str], float], limit: int) -> Callable[[str], Any]:
         return size
 
     return read
-
-
-def _check_plot(plot: Path | None) -> None:
-    """Before the run, so that its results are never lost to a typing mistake."""
-    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise typer.BadParameter("the name must end in .png, .svg or .pdf", param_hint="--plot")
-    if plot and not plot.parent.is_dir():
-        raise typer.BadParameter(f"there is no folder {plot.parent}", param_hint="--plot")
-
-
-def _progress() -> "Progress":
-    from rich.progress import Progress
-
-    return Progress(console=messages, transient=True, refresh_per_second=1, disable=not messages.is_terminal)
 
 
 def _present(report: "Report", plot: Path | None, as_json: bool) -> None:
@@ -90,7 +74,7 @@ def bench(
     from adaptive.bench.prompts import load_prompts
     from adaptive.policy_name import policy_name
 
-    _check_plot(plot)
+    check_plot(plot)
     loads = (
         _listed(rate, "--rate", _size(float, MAX_STREAMS))
         if rate
@@ -115,7 +99,7 @@ def bench(
     if record:
         record.mkdir(parents=True, exist_ok=True)
 
-    with _progress() as progress:
+    with progress_bar() as progress:
         task = progress.add_task("Measuring", total=len(loads) * rounds * len(arms))
         sweep = Sweep(loads, rate is not None, rounds, seconds)
         report = asyncio.run(run_sweep(arms, workload, sweep, lambda: progress.advance(task)))
@@ -139,7 +123,7 @@ def replay(
     from adaptive.bench.scenario import MAX_CONCURRENCY, find_scenario, load_scenario
     from adaptive.policy_name import policy_name
 
-    _check_plot(plot)
+    check_plot(plot)
     arms = policies and _listed(policies, "--policies", lambda name: name if name == "oracle" else policy_name(name))
     loaded = load_scenario(path := find_scenario(scenario))
     if concurrency:
@@ -153,7 +137,7 @@ def replay(
     torch.set_num_threads(1)  # The tensors are tiny.
     simulation = Replay(loaded, path)
     arms = arms or simulation.all_arms
-    with _progress() as progress:
+    with progress_bar() as progress:
         task = progress.add_task("Simulating", total=len(loaded.concurrency) * len(arms))
         report = simulation.run(arms, lambda: progress.advance(task))
     _present(report, plot, as_json)

@@ -5,8 +5,7 @@ import sys
 import typer
 
 from adaptive.errors import Refusal
-from deployments.cli import rollout
-from deployments.cli.artifacts import artifact_commands
+from deployments.cli import head, profile, rollout
 from deployments.cli.compare import bench, replay
 from deployments.cli.output import report_refusal
 from deployments.cli.serve import serve
@@ -21,8 +20,8 @@ app = typer.Typer(
 for command in (serve, status, bench, replay):
     app.command()(command)
 app.add_typer(rollout.app, name="rollout")
-app.add_typer(artifact_commands("head", "Confidence heads. `checkpoint` is the model's own."), name="head")
-app.add_typer(artifact_commands("profile", "Cost profiles. `auto` is the one learned live."), name="profile")
+app.add_typer(head.app, name="head")
+app.add_typer(profile.app, name="profile")
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ def table(*headings: str) -> Table:
     return Table(*headings, box=None, pad_edge=False, header_style="bold")
 
 
-def _shown(value: float | None, spec: str, unit: str = "") -> str:
+def shown(value: float | None, spec: str, unit: str = "") -> str:
     return "-" if value is None else f"{value:{spec}}{unit}"
 
 
@@ -63,13 +63,13 @@ def status_view(status: dict[str, Any]) -> RenderableType:
             replica["name"],
             Text("in trial" if replica["in_trial"] else replica["state"], COLOURS[replica["state"]]),
             revision,
-            _shown(recent.get("requests"), ".1f"),
-            _shown(recent.get("tokens_per_second"), ",.0f"),
-            _shown(recent.get("budget"), ".1f") + _shown(recent.get("budget_share"), " .0%").replace("-", ""),
-            _shown(recent.get("not_drafting_share"), ".0%"),
-            _shown(recent.get("gain"), ".2f", "x"),
+            shown(recent.get("requests"), ".1f"),
+            shown(recent.get("tokens_per_second"), ",.0f"),
+            shown(recent.get("budget"), ".1f") + shown(recent.get("budget_share"), " .0%").replace("-", ""),
+            shown(recent.get("not_drafting_share"), ".0%"),
+            shown(recent.get("gain"), ".2f", "x"),
         )
-        errors = (_shown(recent.get(name), ".1%") for name in ("head_calibration_error", "cost_error"))
+        errors = (shown(recent.get(name), ".1%") for name in ("head_calibration_error", "cost_error"))
         acceptance.add_row(replica["name"], _acceptance(recent.get("acceptance_by_position", [])), *errors)
     stable = status["stable"]
     revision = Text(f"Revision {stable['revision'][:8]}: {stable['description']}" if status["engine"] else "Plain vLLM")

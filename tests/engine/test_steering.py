@@ -8,6 +8,10 @@ import numpy as np
 import pytest
 
 from adaptive.artifacts.head import Head
+from adaptive.artifacts.importing import import_head
+from adaptive.artifacts.samples import Samples
+from adaptive.artifacts.scoring import confidences_of
+from adaptive.budget.steps import labels
 from tests.support import engines
 from tests.support.tiny_models import BLOCK, HIDDEN, RANK, dspark, save_dspark
 
@@ -214,3 +218,23 @@ def test_another_vllm_is_refused_with_what_changed(monkeypatch):
     monkeypatch.setattr(hooks.AdaptiveVerificationManager, "get_num_tokens", lambda self, by_request: 0)
     with pytest.raises(RuntimeError, match=r"get_num_tokens\(by_request\) was \(scheduled_tokens, "):
         hooks.check_vllm()
+
+
+def sample_head_inputs(model, draft):
+    llm = engines.start(model, dspark(draft))
+    llm.collective_rpc("adaptive_attach")
+    cost, taken = engines.stage(llm, "profile", SLOPED), []
+    for seconds in (0, 60, 1e-9):
+        llm.collective_rpc("adaptive_sample", args=(seconds, False, 0))
+        generate_while_switching(llm, [([policy], {"cost": cost}) for policy in POLICIES])
+        taken.append((llm.collective_rpc("adaptive_sample", args=(60, False, 1 << 30))[0], engines.drain(llm)[0]))
+    return taken
+
+
+def test_samples_are_what_the_head_read_and_are_taken_only_on_request(tiny_target, tiny_draft):
+    (before, _), (raw, journal), (lapsed, _) = engines.isolated(sample_head_inputs, tiny_target, tiny_draft)
+    samples = Samples.from_workers({"replica": raw}, HIDDEN + RANK)
+    judged, passed = labels(journal.verified, journal.accepted, BLOCK)
+    assert before["features"] == lapsed["features"] == b""
+    assert samples.passed.tolist() == passed[judged].tolist() != []
+    assert confidences_of(import_head(tiny_draft), samples) == pytest.approx(journal.confidences[judged], abs=0.01)

@@ -6,12 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from adaptive.artifacts.names import MAX_BLOB_BYTES
 from adaptive.rollout import commands, control
 from adaptive.rollout.kube_store import KubernetesStore
 from adaptive.rollout.ledger import Ledger, digest_of
 from adaptive.rollout.revision import Revision
 from adaptive.rollout.state import Author, Phase
-from adaptive.rollout.store import MAX_BLOB_BYTES, Conflict, StoreError
+from adaptive.rollout.store import Conflict, StoreError
 from tests.rollout.conftest import write_kubeconfig
 from tests.support.fleet_state import report
 from tests.support.servers import free_port

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import re
+import shlex
 import signal
 import subprocess
 import time
@@ -16,6 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from adaptive.artifacts.head import Head
 from adaptive.client import Unreachable
 from tests.support.servers import (
+    BIN,
     SMALL_ENGINE,
     Server,
     adaptive,
@@ -23,6 +26,7 @@ from tests.support.servers import (
     free_port,
     need,
     running,
+    user_environment,
     wait_for,
     write_config,
 )
@@ -165,6 +169,41 @@ def test_prometheus_scrapes_it_and_the_counts_are_vllms(fleet, tmp_path):
         assert min(accepted.values()) > 1000
         assert min(query("histogram_quantile(0.9, adaptive_budget_tokens_bucket)").values()) > 1
         assert query('adaptive_rollout_phase{phase="done"}') == {None: 1}
+
+
+def test_the_commands_in_the_tuning_guide(fleet):
+    """From a scrambled head. Only the waits are shortened."""
+    blocks = re.findall(r"```sh\n(.*?)```", (Path(__file__).parents[2] / "docs/tuning.md").read_text(), re.DOTALL)
+    commands, outputs = [shlex.split(line, comments=True)[1:] for line in "".join(blocks).splitlines()], {}
+    fleet.run("rollout", "start", "--head", "scrambled", "--now")
+    with Traffic(fleet, STREAMS // 2), contextlib.chdir(fleet.folder):
+        for command in commands:
+            shorter = ["--seconds", 6] * ("--seconds" in command) + ["--watch-seconds", 1] * ("--wait" in command)
+            outputs.setdefault(" ".join(command[:2]), []).append(fleet.run(*command, *shorter))
+    fit, evaluation = outputs["head fit"][0], outputs["head eval"][0]
+    assert fit["before"]["auc"] < 0.1 < 0.95 < fit["after"]["auc"]
+    assert outputs["rollout start"][0]["rollout"]["verdict"]["outcome"] == "better"
+    assert evaluation["heads"]["refit"]["all"]["auc"] > 0.95
+    assert evaluation["throughput_change"]["label"] == "simulated"
+    assert outputs["head add"][0]["artifact"]["digest"] == fit["artifact"]["digest"]
+    assert any(is_measured for *_, is_measured in outputs["profile show"][0]["measured"]["tokens"])
+    assert all((fleet.folder / name).stat().st_size > 10_000 for name in ("reliability.png", "costs.png"))
+    assert any(sample.name == "adaptive_profile_drift_ratio" for sample in samples(fleet))
+    fleet.run("rollout", "start", "--head", "checkpoint", "--profile", "fair", "--now")
+
+
+def test_a_fit_with_no_traffic_stores_nothing_and_an_interrupted_one_stops_sampling(fleet):
+    assert (
+        "Too few samples: 0 verdicts" in fleet.run("head", "fit", "--name", "none", "--seconds", 1, expect=1)["error"]
+    )
+    command = [BIN / "adaptive", "head", "fit", "--name", "none", "--calibrate-only"]
+    fit = subprocess.Popen(command, env=user_environment(ADAPTIVE_URL=fleet.url, **fleet.environment))
+    wait_for(lambda: "fixed:7" in descriptions(fleet)[0], 60, "sampling to begin")
+    fit.send_signal(signal.SIGINT)
+    assert fit.wait(20) != 0
+    fleet.admin.request("DELETE", "/samples", {"holder": "another"})  # Refused if the fit still held the tap.
+    assert "none" not in [head["name"] for head in fleet.run("head", "list")]
+    wait_for(lambda: all("policy stock" in each for each in descriptions(fleet)), 5, "the fleet's own policy")
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ ENGINE = EngineIdentity(
     tensor_parallel_size=1,
     expert_parallel=False,
     vllm_version="0.36.0",
+    max_requests=8,
     graph_limit=0,
 )
 

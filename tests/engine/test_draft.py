@@ -1,0 +1,41 @@
+"""The trainer works from scratch, and a head can be fetched by a Hugging Face id."""
+
+import pytest
+import torch
+
+from adaptive.artifacts.importing import import_head
+from adaptive.draft import BUNDLED_DRAFT, TARGET_MODEL, train
+from adaptive.errors import Refusal
+from tests.support import engines
+
+
+def train_and_serve(folder):
+    train.SHORT_LENGTH, histories, fit = 110, [], train.fit
+    train.fit = lambda *args: histories.append(fit(*args))
+    train.main(folder / "corpus", folder / "draft", shards=1, rows=8, steps=24, learning_rate=3e-3)
+    speculation = {"method": "dspark", "model": str(folder / "draft"), "enable_adaptive_verification": False}
+    llm = engines.start(TARGET_MODEL, {**speculation, "num_speculative_tokens": 7})
+    shard = train.load_file(folder / "corpus/0000.safetensors")
+    rows = zip(shard["tokens"], shard["in_reply"], strict=True)
+    engines.generate(
+        llm,
+        [tokens[: in_reply.int().argmax() + 1].tolist() for tokens, in_reply in rows if in_reply.any()],
+        max_tokens=16,
+    )
+    return histories[0], engines.counters(llm)
+
+
+def test_a_draft_trained_from_scratch_is_accepted_by_vllm(tmp_path):
+    lengths, counters = engines.isolated(train_and_serve, tmp_path)
+    assert lengths[0] < 1.2 < 2 < lengths[-1]
+    # It has learned these replies by heart, which shows in vLLM only if both compute alike.
+    assert counters["spec_decode_num_accepted_tokens"] > counters["spec_decode_num_drafts"]
+
+
+def test_the_bundled_draft_has_its_head():
+    assert torch.tensor(import_head(str(BUNDLED_DRAFT)).tensors["weight"]).shape == (1, 576 + 128)
+
+
+def test_a_hub_model_with_no_head():
+    with pytest.raises(Refusal, match="no tensor named confidence_head"):
+        import_head(TARGET_MODEL)
