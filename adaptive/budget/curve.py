@@ -87,6 +87,10 @@ class Curve:
         above, below_weight = self._locate(size)
         return self.times.item(above) * (1 - below_weight) + self.times.item(above - 1) * below_weight
 
+    def table(self, largest: int) -> np.ndarray:
+        """For each size from 0."""
+        return np.maximum([self.at(size) for size in range(largest + 1)], SHORTEST_MS)
+
     def between(self, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
         """`low`, `high` and the knots between them, with their times. The best size is always near one of them."""
         if low == high:

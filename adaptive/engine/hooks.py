@@ -14,7 +14,7 @@ from vllm.v1.worker.gpu.spec_decode.adaptive_verification import AdaptiveVerific
 
 from adaptive.budget.allocation import calibrate_on_device
 from adaptive.budget.cost import CostModel, CostProfile
-from adaptive.budget.curve import Points
+from adaptive.budget.curve import Curve, Points
 from adaptive.budget.tap import Tap
 from adaptive.engine.steering import Batch, Decision, Steering
 
@@ -141,9 +141,9 @@ class Runner:
         self.head = _head_of(runner)
 
     def cost_tables(self, profile: CostProfile) -> Any:
-        # vLLM takes a limit of 0 to mean that every size pads.
-        limit = max(profile.cudagraph_limit, 1)
-        return adaptive_verification.build_cost_tables_from_curves(*profile.as_two_curves(), *self.limits, limit)
+        """vLLM's two tables, with each size priced as `learned` would price it."""
+        curves = zip(profile.as_two_curves(), (0, profile.cudagraph_limit), self.limits, strict=True)
+        return tuple(np.maximum.accumulate(Curve(*curve).table(curve[2])) for curve in curves)
 
     @torch.inference_mode()
     def put_in_place(self, head: dict[str, Tensor], cost_tables: Any) -> None:

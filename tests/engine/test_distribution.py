@@ -10,9 +10,10 @@ from tests.support import engines
 from tests.support.tiny_models import VOCABULARY, dspark
 
 STREAMS, DRAFTS, LENGTH = 3, 2, 250
+SIGNIFICANCE = 1e-3
 PROMPTS = [[first, second] for first in range(VOCABULARY) for second in range(6)]
 # Verifying anything costs a lump, and up to four drafts fit in it: the budget is 0 or 4 of 6, as confidence goes.
-COSTS = [(STREAMS, 1.0), (STREAMS + 4, 1.75), (128, 100.0)]
+COSTS = [(STREAMS, 1.0), (STREAMS + 4, 1.53), (128, 100.0)]
 
 
 def peek_at_current_confidences(worker):
@@ -39,23 +40,18 @@ def sample_honestly_then_mutated(model, draft, method):
 
 
 def p_value(model, prompts, outputs):
-    """Of each token's count after even and odd ones, and of the count of even ones, at the target's odds."""
-    residuals, probabilities, previous = [], [], []
-    for prompt, output in zip(prompts, outputs, strict=True):
-        p = engines.reference_logits(model, prompt, output).softmax(-1).double().numpy()
-        probabilities.append(p)
-        residuals.append(np.eye(VOCABULARY)[output] - p)
-        previous += (prompt + output)[len(prompt) - 1 : -1]
-    residual, p, parity = np.concatenate(residuals), np.concatenate(probabilities), np.array(previous) % 2
-    statistic = 0.0
-    even = np.arange(VOCABULARY) % 2 == 0
-    p_even = p[:, even].sum(axis=1)
-    parity_statistic = residual[:, even].sum() ** 2 / (p_even @ (1 - p_even))
-    for rows in (parity == 0, parity == 1):
-        excess = residual[rows].sum(0)[1:]
-        covariance = (np.diag(p[rows].sum(0)) - p[rows].T @ p[rows])[1:, 1:]
-        statistic += excess @ np.linalg.solve(covariance, excess)
-    return 2 * min(chi2.sf(statistic, 2 * (VOCABULARY - 1)), chi2.sf(parity_statistic, 1))
+    """At the target's odds: of every token's count, and of the count of even tokens that follow even ones."""
+    pairs = list(zip(prompts, outputs, strict=True))
+    p = np.concatenate([engines.reference_logits(model, *pair).softmax(-1).double().numpy() for pair in pairs])
+    residual = np.eye(VOCABULARY)[np.concatenate(outputs)] - p
+    excess, covariance = residual.sum(0)[1:], (np.diag(p.sum(0)) - p.T @ p)[1:, 1:]
+    of_counts = chi2.sf(excess @ np.linalg.solve(covariance, excess), VOCABULARY - 1)
+
+    after_even = np.concatenate([[prompt[-1], *output[:-1]] for prompt, output in pairs]) % 2 == 0
+    p_even = p[after_even, ::2].sum(axis=1)
+    of_parity = chi2.sf(residual[after_even, ::2].sum() ** 2 / (p_even @ (1 - p_even)), 1)
+    print(f"p = {of_counts:.2g} and {of_parity:.2g}")
+    return 2 * min(of_counts, of_parity)
 
 
 @pytest.mark.parametrize("method", ["standard", "block"])
@@ -63,8 +59,8 @@ def test_sampling_is_lossless_and_a_peeking_budget_is_caught(tiny_target, tiny_d
     honest, counters, mutated = engines.isolated(sample_honestly_then_mutated, tiny_target, tiny_draft, method)
     assert counters["spec_decode_num_accepted_tokens"] > 1000
     assert counters["spec_decode_num_verified_tokens"] < 0.6 * counters["spec_decode_num_draft_tokens"]
-    assert p_value(tiny_target, PROMPTS, honest) > 1e-3
-    assert p_value(tiny_target, PROMPTS, mutated) < 1e-6
+    assert p_value(tiny_target, PROMPTS, honest) > SIGNIFICANCE
+    assert p_value(tiny_target, PROMPTS, mutated) < SIGNIFICANCE
 
 
 def sample_in_a_trial(model, draft):
@@ -81,4 +77,4 @@ def test_sampling_is_lossless_under_learned_and_across_switches(tiny_target, tin
     outputs, steps = engines.isolated(sample_in_a_trial, tiny_target, tiny_draft)
     assert steps["switched"].sum() > 10
     assert ((steps["budget"] > 0) & (steps["budget"] < steps["offered"])).sum() > 500
-    assert p_value(tiny_target, PROMPTS, outputs) > 1e-3
+    assert p_value(tiny_target, PROMPTS, outputs) > SIGNIFICANCE

@@ -8,6 +8,7 @@ VOCABULARY = 8
 HIDDEN = 64
 BLOCK = 7
 RANK = 16
+MILDNESS = 0.35  # Of the logits, so that the two models differ clearly and yet mostly agree.
 SHAPE = {
     "vocab_size": VOCABULARY,
     "hidden_size": HIDDEN,
@@ -39,7 +40,9 @@ def save_target(folder, experts):
     shape = {**SHAPE, "num_hidden_layers": 2, "initializer_range": 0.1}
     moe = {"moe_intermediate_size": 32, "num_experts": 8, "num_experts_per_tok": 2}
     config = Qwen3MoeConfig(**shape, **moe) if experts else Qwen3Config(**shape)
-    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    model = AutoModelForCausalLM.from_config(config).requires_grad_(False)
+    model.lm_head.weight.mul_(MILDNESS)
+    model.save_pretrained(folder)
     save_tokenizer(folder)
     return str(folder)
 
@@ -59,6 +62,8 @@ def save_dspark(folder, head=True):
     draft = Draft(config, target_embedding=None)
     with torch.no_grad():
         draft.markov_head["markov_w1"].weight[:, 0] = torch.tensor([1.0, -1.0]).repeat(VOCABULARY // 2)
+        draft.lm_head.weight.mul_(MILDNESS)
+        draft.markov_head["markov_w2"].weight.mul_(MILDNESS)
         draft.confidence_head["proj"].weight.mul_(0.1)[0, HIDDEN] = 3.0
     del draft.d2t
     save(draft, folder)
