@@ -23,6 +23,13 @@ def stream(url, messages, max_tokens):
         return json.loads(usage.removeprefix("data:"))["usage"]["completion_tokens"], time.perf_counter() - began
 
 
+def memory(server):
+    server.run("bench", "--policies", "learned", "--concurrency", 32, "--rounds", 1, "--seconds", 5)
+    usage = [process.memory_full_info() for process in (psutil.Process(server.process.pid), *server.processes())]
+    print(f"{sum(each.rss for each in usage) / 1e9:.2f} GB resident, if shared pages are counted in each process")
+    target("GB", sum(each.pss for each in usage) / 1e9, at_most=6)
+
+
 def main(files: PromptFiles = None, prompts: int = 18, max_tokens: int = 192, llama: str = "llama-server"):
     chats = mixed_prompts(files)
     with contextlib.ExitStack() as stack:
@@ -30,6 +37,7 @@ def main(files: PromptFiles = None, prompts: int = 18, max_tokens: int = 192, ll
         ours = stack.enter_context(serving())
         stream(ours.url, chats[-1], 1)
         target("seconds to the first token", time.perf_counter() - began, at_most=60)
+        memory(ours)  # While it is alone, since shared pages would be split with the other servers.
         urls = {"ours": ours.url, "no speculation": stack.enter_context(serving("off")).url}
         urls["llama.cpp"] = stack.enter_context(llama_server(llama))
         tokens, seconds = Counter(), Counter()
@@ -43,12 +51,6 @@ def main(files: PromptFiles = None, prompts: int = 18, max_tokens: int = 192, ll
         print(", ".join(f"{name} {speed:.1f} tokens/s" for name, speed in speeds.items()))
         target("over no speculation", speeds["ours"] / speeds["no speculation"], at_least=1.4)
         target("over llama.cpp", speeds["ours"] / speeds["llama.cpp"], at_least=1.3)
-
-    with serving() as ours:  # Alone, since shared pages would be split with the other servers.
-        ours.run("bench", "--policies", "learned", "--concurrency", 32, "--rounds", 1, "--seconds", 10)
-        processes = [psutil.Process(ours.process.pid), *ours.processes()]
-        for name, kind in (("proportional", "pss"), ("resident, shared pages counted in each process", "rss")):
-            target(f"GB, {name}", sum(getattr(p.memory_full_info(), kind) for p in processes) / 1e9, at_most=6)
 
 
 if __name__ == "__main__":

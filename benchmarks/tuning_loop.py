@@ -111,7 +111,7 @@ def sampling_cost(server, prompts):
         counted = [server.admin.request("GET", "/benchmark/counts").json()], time.perf_counter()
         list(sample_fleet(server.admin, 3, False, lambda *_: None)) if is_on else time.sleep(3)
         (before,), (after,) = counted[0][0].values(), server.admin.request("GET", "/benchmark/counts").json().values()
-        return (time.perf_counter() - counted[1]) / (after["drafted_blocks"][0] - before["drafted_blocks"][0])
+        return (time.perf_counter() - counted[1]) / (after["drafted_tokens"][0] - before["drafted_tokens"][0])
 
     async def run():
         workload = Workload(prompts, 1000, {"temperature": 0, "ignore_eos": True, "max_tokens": 1900})

@@ -1,6 +1,7 @@
 """A Ray on this machine alone, which contacts no one. Ray reads these settings on import."""
 
 import os
+import secrets
 import site
 from pathlib import Path
 
@@ -32,6 +33,10 @@ def local_ray_environment(home: Path) -> dict[str, str]:
     """Ray's head probes cloud metadata addresses unless its HOME holds a bootstrap config, so it gets `home`."""
     home.mkdir(parents=True, exist_ok=True, mode=0o700)
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    if not (token := home / ".ray/auth_token").exists():  # Ray would make one too, and say so on the terminal.
+        token.parent.mkdir(exist_ok=True, mode=0o700)
+        token.touch(mode=0o600)
+        token.write_text(secrets.token_hex(32))
     return {
         **{name: os.environ.get(name, value) for name, value in LIGHT_HOUSEKEEPING.items()},
         **NO_REPORTS,

@@ -8,7 +8,6 @@ from ray import serve
 from starlette.types import ASGIApp
 
 from adaptive.config import Config
-from adaptive.engine.environment import prepare_environment
 from adaptive.rollout.messages import Assignment, Report
 from adaptive.rollout.revision import Revision
 from deployments.agent import Agent
@@ -41,7 +40,10 @@ class Replica:
         # Checked here as well as by `adaptive serve`: a Serve config file listens on every interface by default.
         config.ingress.check_exposure(ingress_host(), api_key_digest is not None)
         keep_grpc_on_loopback()
+        # In this order: each import reads the environment, and the first finds the model cache by HOME.
         os.environ["HOME"] = str(user_home())
+        from adaptive.engine.environment import prepare_environment
+
         prepare_environment(config)
         from adaptive.engine.server import Engine
 

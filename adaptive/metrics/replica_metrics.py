@@ -12,7 +12,6 @@ from adaptive.metrics.tally import BUDGET_BOUNDS, CONTEXT_BOUNDS, LIMITS, Tally
 
 # From vLLM's scheduler, which leaves out the step that a finished request may still have had in flight.
 TOKEN_COUNTS = {
-    "drafted_blocks": ("drafts", "Drafted blocks: one for each request in each step that had drafts for it."),
     "drafted_tokens": ("draft_tokens", "Tokens drafted, trimmed ones included."),
     "verified_tokens": ("verified_tokens", "Drafted tokens that the target model verified."),
     "accepted_tokens": ("accepted_tokens", "Drafted tokens accepted."),

@@ -15,7 +15,7 @@ def refusal(*arguments, **environment):
     assert result.returncode == 1
     assert "Traceback" not in result.stderr
     *progress, line = result.stderr.splitlines()
-    assert all(earlier.startswith(("Starting", "Loading")) for earlier in progress)
+    assert all(earlier.startswith(("Starting", "Loading")) for earlier in progress), result.stderr
     return line
 
 

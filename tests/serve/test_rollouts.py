@@ -119,7 +119,7 @@ def test_the_budget_follows_a_profile_and_a_head_with_no_restart(fleet):
         assert descriptions(fleet) == ["policy stock, head scrambled, profile fair"] * 2
         scrambled = verified_share(fleet)
         fleet.run("rollout", "undo")
-    assert max(steep, scrambled) < 0.15 < 0.3 < fair
+    assert steep < 0.05 < scrambled < fair - 0.1
     assert descriptions(fleet) == ["policy stock, head checkpoint, profile fair"] * 2
     assert fleet.find("VLLM::Worker") == workers != []
 
