@@ -3,6 +3,7 @@
 A decode step makes hundreds of calls on tiny tensors, so their number sets its speed. Each layer here is one call.
 """
 
+import functools
 from typing import Any
 
 import numba
@@ -12,6 +13,7 @@ from torch import Tensor
 from vllm import ModelRegistry
 from vllm.model_executor.layers.layernorm import RMSNorm
 from vllm.model_executor.layers.rotary_embedding import RotaryEmbedding
+from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 from vllm.triton_utils.dispatcher import register_kernels
 
 # The batch size that oneDNN lays the weights out for. Any other runs on the same layout.
@@ -24,11 +26,32 @@ def pack_linear(layer: Any, remove_weight: bool) -> None:
         # A confidence head stays unpacked, so that new weights copied into it take effect.
         layer.cpu_linear = torch.nn.functional.linear
         return
-    packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), PACKING_BATCH)
+    packed = layer.packed_weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), PACKING_BATCH)
     linear = torch.ops.mkldnn._linear_pointwise.default
     layer.cpu_linear = lambda x, weight, bias: linear(x, packed, bias, "none", [], "")
     if remove_weight:
         layer.weight = torch.nn.Parameter(torch.empty(0), requires_grad=False)
+
+
+def halve_precision(draft: torch.nn.Module, target: torch.nn.Module) -> None:
+    """The draft's own matmuls go to bfloat16, where the processor has it. That can change speed, never output."""
+    if not torch.cpu._is_avx512_bf16_supported():
+        return
+    layer: Any
+    for layer in set(draft.modules()) - set(target.modules()):
+        if hasattr(layer, "packed_weight"):
+            weight = layer.packed_weight.to_dense()
+        elif isinstance(layer, ParallelLMHead):  # vLLM packs these on first use.
+            weight = layer.weight.detach()
+        else:
+            continue
+        layer.packed_weight = torch.ops.mkldnn._reorder_linear_weight(weight.bfloat16(), PACKING_BATCH)
+        layer.cpu_linear = functools.partial(_in_bfloat16, layer.packed_weight)
+
+
+def _in_bfloat16(packed: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    out = torch.ops.mkldnn._linear_pointwise.default(x.bfloat16(), packed, None, "none", [], "").float()
+    return out if bias is None else out.add_(bias)
 
 
 @numba.njit("f4[:, ::1](f4[:, ::1], optional(f4[:, ::1]), f4[::1], f8)", fastmath=True, cache=True)

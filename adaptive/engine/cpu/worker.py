@@ -73,6 +73,8 @@ class TorchCpuWorker(CPUWorker):
 
     def compile_or_warm_up_model(self) -> Any:
         runner = self.model_runner
+        if (draft := runner.get_draft_model()) is not None:
+            layers.halve_precision(draft, runner.model)
         runner._dummy_run(1)  # Packs the output layer and loads the compiled loops before anything is timed.
         with torch.inference_mode():
             runner.model.compute_logits(torch.zeros(1, self.model_config.get_hidden_size()))
