@@ -8,7 +8,7 @@ from adaptive.budget.steps import Shape
 
 DISCARDED_STEPS = 3  # After a switch, drafts and stale confidences are still the other arm's.
 # A window's noise comes mostly from acceptance, so it lasts for a number of blocks rather than for a time.
-WINDOW_STEPS, WINDOW_BLOCKS = 8, 160
+WINDOW_STEPS, WINDOW_BLOCKS = 8, 360
 WARM_UP_WINDOWS = 4
 
 

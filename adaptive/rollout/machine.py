@@ -8,7 +8,7 @@ from adaptive.rollout.trial import MAX_PAIRS, judge
 
 STALL_SECONDS = 20  # Without an answer from an engine.
 STAGE_SECONDS = 120  # For a replica to stage or take a revision.
-IDLE_TRIAL_SECONDS = 60  # With not one pair of windows.
+IDLE_TRIAL_SECONDS = 60  # With no traffic.
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,8 @@ def _try(state: State, rollout: Rollout, seen: Observation) -> None:
             rollout.pairs[report.trial_run] = list(report.pairs)
 
     pairs, elapsed = [pair for run in rollout.pairs.values() for pair in run][:MAX_PAIRS], seen.now - rollout.since
-    is_over = len(pairs) == MAX_PAIRS or elapsed > rollout.trial_seconds or (not pairs and elapsed > IDLE_TRIAL_SECONDS)
+    is_idle = not pairs and not any(report.recent.get("requests") for report in seen.replicas.values())
+    is_over = len(pairs) == MAX_PAIRS or elapsed > rollout.trial_seconds or (is_idle and elapsed > IDLE_TRIAL_SECONDS)
     only_head_differs = rollout.candidate.model_copy(update={"head": rollout.baseline.head}) == rollout.baseline
     verdict = rollout.verdict = judge(pairs, is_over, only_head_differs)
     if verdict.outcome != "inconclusive" or is_over:

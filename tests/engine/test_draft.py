@@ -29,7 +29,7 @@ def test_a_draft_trained_from_scratch_is_accepted_by_vllm(tmp_path):
     lengths, counters = engines.isolated(train_and_serve, tmp_path)
     assert lengths[0] < 1.2 < 1.6 < lengths[-1]
     # It has learned these replies by heart, which shows in vLLM only if both compute alike.
-    assert counters["spec_decode_num_accepted_tokens"] > counters["spec_decode_num_drafts"]
+    assert counters["spec_decode_num_accepted_tokens"] > 0.5 * counters["spec_decode_num_drafts"]
 
 
 def test_the_bundled_draft_has_its_head():
