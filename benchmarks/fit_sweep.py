@@ -25,6 +25,7 @@ TOKENS_PER_SECOND = {
 }
 ADAPTIVE = [269, 2037, 3361, 5197, 7417, 9719]
 SIZES = 2 ** np.arange(12)
+PADDED = 8  # vLLM captures graphs of 1, 2, 4 and 8 tokens. Above that they are dense enough to interpolate.
 
 
 def unpack(x):
@@ -37,7 +38,8 @@ def errors(x):
     verify, draft, rates = unpack(x)
     fits = []
     for k, published in TOKENS_PER_SECOND.items():
-        step_ms = np.interp(CONCURRENCY * (k + 1), SIZES, verify) + draft * (k > 0)
+        tokens = CONCURRENCY * (k + 1)
+        step_ms = np.interp(np.where(tokens <= PADDED, SIZES[SIZES.searchsorted(tokens)], tokens), SIZES, verify) + draft * (k > 0)
         fits.append(np.log(1e3 * CONCURRENCY * (1 + rates[:k].cumprod().sum()) / step_ms / published))
     return np.concatenate([*fits, 0.05 * np.diff(np.log(verify), 2)])
 
@@ -48,7 +50,7 @@ def main(write: Path | None = None):
     scenario = {
         "description": "DeepSeek-V4-Pro on 8 B300, fitted by benchmarks/fit_sweep.py to the vLLM blog's sweep.",
         "costs": {
-            "cudagraph_limit": 1,  # So that vLLM's table interpolates between these few points, as the fit does.
+            "cudagraph_limit": PADDED,
             "verify_curve": [[size, round(ms, 2)] for size, ms in zip(SIZES.tolist(), verify.tolist(), strict=True)],
             "draft_curve": [
                 [size, round(ms, 2)] for size, ms in zip(CONCURRENCY.tolist(), draft.tolist(), strict=True)

@@ -14,25 +14,24 @@ from adaptive.rollout.trial import MAX_PAIRS, MIN_PAIRS, Pair, judge
 TRIALS = 1000
 NOISE = np.array(json.loads((Path(__file__).parents[1] / "data/cpu-step-noise.json").read_text()))
 TOKENS = np.array([1 + block.accepted for block in read_trace(BUILT_IN / "smollm2-trace.jsonl")])
-REQUEST_TOKENS, PROMPT_MS = 200, 150
+REQUEST_TOKENS, PROMPT_MS, MAX_LOAD = 200, 150, 32
 
 
 def windows_of(speedup, seed):
     """All trials side by side, step by step. Returns each window's log time per token, load and arm."""
     rng, trial = np.random.default_rng(seed), np.arange(TRIALS)
     load, clock = rng.integers(4, 16, TRIALS), rng.uniform(0, 600, TRIALS)
-    noise_at, token_at = rng.integers(len(NOISE), size=TRIALS), rng.integers(len(TOKENS), size=TRIALS)
+    noise_at, token_at = rng.integers(len(NOISE), size=TRIALS), rng.integers(len(TOKENS), size=(TRIALS, MAX_LOAD))
     first_arms = rng.integers(2, size=(TRIALS, MAX_PAIRS + 1))
     arms = np.stack([first_arms, 1 - first_arms], axis=-1).reshape(TRIALS, -1)
     window, age, counted, blocks, arrived = np.zeros((5, TRIALS), int)
     user_ms, tokens, loads = np.zeros((3, *arms.shape))
-    running_tokens = np.r_[0, np.tile(TOKENS, 2).cumsum()]
     while window.min() < 2 * MAX_PAIRS:
         loads[trial, window] = np.where(age == 0, load, loads[trial, window])
         noise_at, age = noise_at + 1, age + 1
         ms = (28 + 4 * load) * NOISE[noise_at % len(NOISE)] / np.where(arms[trial, window], 1 + speedup, 1)
-        made = running_tokens[token_at + load] - running_tokens[token_at]
-        token_at = (token_at + load) % len(TOKENS)
+        token_at += 1  # Each stream reads on through the trace, from a place of its own.
+        made = TOKENS.take(token_at, mode="wrap").cumsum(axis=1)[trial, load - 1]
         counts = (age > DISCARDED_STEPS) & (arrived == 0)
         user_ms[trial, window] += counts * ms * load
         tokens[trial, window] += counts * made
@@ -43,7 +42,7 @@ def windows_of(speedup, seed):
         clock += seconds
         arrived = rng.poisson(seconds * (0.9 + 0.5 * np.sin(clock / 60)))
         arrived += 4 * rng.binomial(arrived, 0.05)
-        load = np.clip(load + arrived - rng.binomial(load, made / load / REQUEST_TOKENS), 1, 32)
+        load = np.clip(load + arrived - rng.binomial(load, made / load / REQUEST_TOKENS), 1, MAX_LOAD)
         ends = (counted >= WINDOW_STEPS) & (blocks >= WINDOW_BLOCKS) & (window < 2 * MAX_PAIRS)
         window = window + ends
         age, counted, blocks = (np.where(ends, 0, count) for count in (age, counted, blocks))
