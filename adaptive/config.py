@@ -1,17 +1,19 @@
 """The YAML config of a deployment."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, JsonValue, StrictBool, field_validator, model_validator
+from pydantic import Field, JsonValue, StrictBool, ValidationInfo, field_validator, model_validator
 
 from adaptive.draft import BUNDLED_DRAFT, TARGET_MODEL
 from adaptive.errors import Refusal
+from adaptive.gpus import GPUS
+from adaptive.kubernetes_config import DnsLabel, Kubernetes
 from adaptive.loopback import is_loopback
 from adaptive.policy_name import PolicyName
-from adaptive.yamlfile import Section, YamlFile, canonical
+from adaptive.yamlfile import Count, Section, YamlFile, canonical
 
-Count = Annotated[int, Field(strict=True, ge=1)]
 Options = dict[str, JsonValue]
 
 # `vllm serve` options that something else decides here.
@@ -32,12 +34,15 @@ SET_ELSEWHERE = {
 CPU_ENGINE_DEFAULTS: Options = {"max_num_seqs": 32, "max_num_batched_tokens": 512}
 GPU_MAX_NUM_SEQS = 256
 EXTENSION = "adaptive.engine.extension.AdaptiveExtension"
-DNS_LABEL = r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$"
+# Ours, and secrets: a config is copied into manifests and Ray's store.
+NOT_FOR_A_CONFIG = re.compile(r"^ADAPTIVE_(?!CPU_THREADS$)|(TOKEN|KEY|KEY_ID)$|SECRET|PASSWORD", re.IGNORECASE)
 
 
 class Replicas(Section):
     min: Count
     max: Count
+    up_after_seconds: Annotated[float, Field(ge=0)] = 30
+    down_after_seconds: Annotated[float, Field(ge=0)] = 600
 
     @model_validator(mode="after")
     def _ordered(self) -> "Replicas":
@@ -52,7 +57,8 @@ class Ingress(Section):
     allow_unauthenticated: StrictBool = False
     max_queued_requests: Count = 128
     max_request_mb: Count = 32
-    drain_seconds: Annotated[float, Field(ge=0)] = 300
+    drain_seconds: Annotated[float, Field(ge=0, le=86400)] = 300
+    session_affinity: StrictBool = False
 
     def check_exposure(self, host: str, has_api_key: bool) -> None:
         if not (is_loopback(host) or has_api_key or self.allow_unauthenticated):
@@ -65,21 +71,44 @@ class Ingress(Section):
 class StoreConfig(Section):
     kind: Literal["sqlite", "kubernetes"] = "sqlite"
     directory: Path | None = None
-    namespace: Annotated[str, Field(pattern=DNS_LABEL)] = "default"
-    name: Annotated[str, Field(pattern=DNS_LABEL)] = "adaptive-verify"
+    namespace: DnsLabel = "default"
+    name: DnsLabel = "adaptive-verify"
 
 
 class Config(Section):
     model: Annotated[str, Field(min_length=1)]
     device: Literal["cpu", "cuda", "rocm"]
+    gpu: str | None = None
     replicas: Replicas = Replicas(min=1, max=1)
     policy: PolicyName = "learned"
     max_time_per_token_ms: Annotated[float, Field(gt=0)] | None = None
     stall_seconds: Annotated[float, Field(ge=5)] = 120
     speculation: Options | None = None
     engine: Options = Field(default_factory=dict)
+    environment: dict[str, str] = Field(default_factory=dict)
     ingress: Ingress = Ingress()
     store: StoreConfig = StoreConfig()
+    kubernetes: Kubernetes = Kubernetes()
+
+    @field_validator("gpu")
+    @classmethod
+    def _known_gpu(cls, name: str | None, info: ValidationInfo) -> str | None:
+        fitting = [known for known, gpu in GPUS.items() if gpu.device == info.data.get("device")]
+        if name is not None and name.upper() not in fitting:
+            raise ValueError(f"for this device, use one of {', '.join(fitting)}" if fitting else "the CPU needs none")
+        return name and name.upper()
+
+    @field_validator("environment", mode="before")
+    @classmethod
+    def _variables(cls, variables: Any) -> Any:
+        if not isinstance(variables, dict):
+            return {} if variables is None else variables
+        for name, value in variables.items():
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", str(name)) or "\0" in str(value):
+                raise ValueError(f"{name} can't be an environment variable")
+            if NOT_FOR_A_CONFIG.search(name):
+                raise ValueError(f"{name} must stay out of the config; set it in the real environment, or a Secret")
+        return {name: str(int(value)) if isinstance(value, int) else value for name, value in variables.items()}
 
     @field_validator("replicas", mode="before")
     @classmethod
@@ -90,7 +119,7 @@ class Config(Section):
             raise ValueError("expected a count of 1 or more, or {min: 1, max: 4}")
         return {"min": value, "max": value}
 
-    @field_validator("engine", "ingress", "store", mode="before")
+    @field_validator("engine", "ingress", "store", "kubernetes", mode="before")
     @classmethod
     def _empty_section(cls, value: Any) -> Any:
         return {} if value is None else value
@@ -125,6 +154,10 @@ class Config(Section):
         return self
 
     @property
+    def is_adaptive(self) -> bool:
+        return bool(self.speculation and self.speculation.get("enable_adaptive_verification", True))
+
+    @property
     def is_steered(self) -> bool:
         """Whether our worker extension runs. Without it the replica is plain vLLM, as for baselines."""
         return self.engine_options.get("worker_extension_cls") not in (None, "")
@@ -139,9 +172,10 @@ class Config(Section):
             options.setdefault("distributed_executor_backend", "mp")
         if self.speculation:
             speculation = options["speculative_config"] = {"enable_adaptive_verification": True, **self.speculation}
+            speculation.pop("sample_from_anchor", None)  # For preflight alone.
             if speculation.get("model") == "bundled":
                 speculation["model"] = str(BUNDLED_DRAFT)
-            if speculation["enable_adaptive_verification"]:
+            if self.is_adaptive:
                 options.setdefault("worker_extension_cls", EXTENSION)
         return options
 

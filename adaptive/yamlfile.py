@@ -1,12 +1,13 @@
 """Reads a YAML file into a pydantic model. A mistake is reported in one line, with its place in the file."""
 
 import difflib
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
 
 from adaptive.errors import Refusal
@@ -15,6 +16,7 @@ MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000  # With aliases expanded, which can make a small file vast.
 
 Location = tuple[str | int, ...]
+Count = Annotated[int, Field(strict=True, ge=1)]
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -29,6 +31,15 @@ def unknown(name: str, known: Iterable[str]) -> str:
     if nearest:
         return f"unknown key; did you mean {nearest[0]}?"
     return f"unknown key; use one of {', '.join(known)}" if len(known) <= 12 else "unknown key; remove it"
+
+
+def matching(pattern: str, meaning: str) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"expected {meaning}")
+        return text
+
+    return check
 
 
 class Section(BaseModel):

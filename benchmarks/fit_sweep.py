@@ -39,7 +39,9 @@ def errors(x):
     fits = []
     for k, published in TOKENS_PER_SECOND.items():
         tokens = CONCURRENCY * (k + 1)
-        step_ms = np.interp(np.where(tokens <= PADDED, SIZES[SIZES.searchsorted(tokens)], tokens), SIZES, verify) + draft * (k > 0)
+        step_ms = np.interp(
+            np.where(tokens <= PADDED, SIZES[SIZES.searchsorted(tokens)], tokens), SIZES, verify
+        ) + draft * (k > 0)
         fits.append(np.log(1e3 * CONCURRENCY * (1 + rates[:k].cumprod().sum()) / step_ms / published))
     return np.concatenate([*fits, 0.05 * np.diff(np.log(verify), 2)])
 

@@ -3,7 +3,8 @@
 from typing import Any
 
 from ray import serve
-from ray.serve.config import BackpressureConfig
+from ray.serve.config import BackpressureConfig, RequestRouterConfig
+from ray.serve.experimental.consistent_hash_router import ConsistentHashRouter
 
 from adaptive.config import Config
 from adaptive.yamlfile import validate
@@ -28,12 +29,16 @@ def inference(args: dict[str, Any]) -> serve.Application:
     scaling: dict[str, Any] = {"num_replicas": replicas.min}
     if replicas.max > replicas.min:
         limits = {"min_replicas": replicas.min, "max_replicas": replicas.max}
-        scaling = {"autoscaling_config": {**limits, "target_ongoing_requests": 0.75 * sequences}}
+        delays = {"upscale_delay_s": replicas.up_after_seconds, "downscale_delay_s": replicas.down_after_seconds}
+        delays["look_back_period_s"] = min(30, max(2, replicas.up_after_seconds))
+        scaling = {"autoscaling_config": {**limits, **delays, "target_ongoing_requests": 0.75 * sequences}}
+    if config.ingress.session_affinity:
+        scaling["request_router_config"] = RequestRouterConfig(request_router_class=ConsistentHashRouter)
     return serve.deployment(
         Replica,
         **scaling,
         ray_actor_options=replica_resources(config),
-        # What the engine can't run waits in Serve's queue, where any replica can take it.
+        # What the engine can't run waits in Serve's queue.
         max_ongoing_requests=sequences,
         max_queued_requests=config.ingress.max_queued_requests,
         backpressure_config=BackpressureConfig(retry_after_s=RETRY_AFTER_SECONDS),

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import httpx
 import psutil
 import ray
 from ray import serve
@@ -46,6 +47,7 @@ class Fleet:
             num_gpus=0 if self._config.device == "cpu" else None,
             include_dashboard=False,
             object_store_memory=OBJECT_STORE_BYTES,
+            runtime_env={"worker_process_setup_hook": "deployments.serve_internals.keep_exporter_on_loopback"},
             **quiet,
         )
         self.logs = Path(context.address_info["session_dir"]) / "logs"
@@ -89,7 +91,14 @@ class Fleet:
                     raise Refusal(
                         f"A replica could not start: {cause}" + (f" (logs: {self.logs})" if self.logs else "")
                     )
-        return all(application.status == "RUNNING" for application in applications)
+        return all(application.status == "RUNNING" for application in applications) and self._is_routed()
+
+    def _is_routed(self) -> bool:
+        """HAProxy hears of an application a moment after it runs. Another machine's ingress may be out of reach."""
+        try:
+            return bool(self._address) or INFERENCE_APP in httpx.get(f"{self.url}/-/routes", trust_env=False).text
+        except httpx.TransportError:
+            return False
 
     def progress(self) -> str:
         """The engine's latest word, if it runs on this machine."""

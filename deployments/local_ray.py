@@ -1,22 +1,19 @@
-"""A Ray on this machine alone, which contacts no one. Ray reads these settings on import."""
+"""A Ray on this machine alone, which contacts no one."""
 
 import os
 import secrets
 import site
+import socket
 from pathlib import Path
+
+from deployments.ray_settings import NO_REPORTS
 
 USER_HOME = "ADAPTIVE_USER_HOME"  # Replicas go back to it, for the user's model caches and credentials.
 
-NO_REPORTS = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # Even a disabled reporter says that it is disabled.
-}
 # Ray's housekeeping shares the cores with the model, and one busy core stalls a whole matmul.
 LIGHT_HOUSEKEEPING = {
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
-    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
-    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
-    "RAY_SERVE_ENABLE_TASK_EVENTS": "0",
+    "RAY_SERVE_HAPROXY_NBTHREAD": "1",
     "RAY_SERVE_EVENT_LOOP_MONITORING_INTERVAL_S": "60",
     "RAY_enable_metrics_collection": "0",  # Ray's own, which nothing here reads.
     "RAY_task_events_report_interval_ms": "0",
@@ -50,3 +47,15 @@ def local_ray_environment(home: Path) -> dict[str, str]:
         USER_HOME: str(user_home()),
         "PYTHONUSERBASE": site.getuserbase(),
     }
+
+
+def haproxy_environment(folder: Path) -> dict[str, str]:
+    """Its files and side ports, apart from any other server's. `folder` is private, as its sockets take commands."""
+    files = {"CONFIG_FILE_LOC": "config", "SOCKET_PATH": "admin", "SERVER_STATE_BASE": "", "SERVER_STATE_FILE": "state"}
+    files |= {"EXPORTER_SOCKET_PATH": "exporter", "METRICS_SOCKET_PATH": "metrics"}
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return {
+            **{f"RAY_SERVE_HAPROXY_{name}": str(folder / file) for name, file in files.items()},
+            "RAY_SERVE_HAPROXY_METRICS_PORT": "0",
+            "RAY_SERVE_FALLBACK_PROXY_HTTP_PORT": str(spare.getsockname()[1]),
+        }

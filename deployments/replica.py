@@ -14,7 +14,7 @@ from deployments.agent import Agent
 from deployments.gate import Gate, Traffic
 from deployments.local_ray import user_home
 from deployments.names import CONTROL_APP
-from deployments.serve_internals import ingress_host, keep_grpc_on_loopback
+from deployments.serve_internals import admit_bursts, ingress_host, keep_grpc_on_loopback
 
 
 class ServeLink:
@@ -40,6 +40,7 @@ class Replica:
         # Checked here as well as by `adaptive serve`: a Serve config file listens on every interface by default.
         config.ingress.check_exposure(ingress_host(), api_key_digest is not None)
         keep_grpc_on_loopback()
+        admit_bursts()
         # In this order: each import reads the environment, and the first finds the model cache by HOME.
         os.environ["HOME"] = str(user_home())
         from adaptive.engine.environment import prepare_environment

@@ -22,7 +22,7 @@ class SglangCalibration(BaseModel):
     temperatures: Annotated[list[Annotated[float, Field(gt=0, lt=1e6)]], Field(min_length=1)]
 
 
-def _json(path: Path) -> Any:
+def read_json(path: Path) -> Any:
     if path.stat().st_size > MAX_JSON_BYTES:
         raise Refusal(f"{path} is over the limit of {MAX_JSON_BYTES >> 20} MiB.")
     try:
@@ -59,7 +59,7 @@ def _shards(source: str, fetch: Callable[[str], Path | None], unindexed: Callabl
         if shards := unindexed():
             return shards
         raise Refusal(f"{source} has no safetensors weights. Pickled ones (.bin, .pt) are never read.")
-    weight_map = _json(index)
+    weight_map = read_json(index)
     weight_map = weight_map.get("weight_map") if isinstance(weight_map, dict) else None
     if not isinstance(weight_map, dict):
         raise Refusal(f"{index} has no weight_map.")
@@ -108,7 +108,7 @@ def import_head(source: str, temperatures: Path | None = None) -> Head:
     if temperatures is None:
         return head
     try:
-        calibration = validate(SglangCalibration, _json(temperatures))
+        calibration = validate(SglangCalibration, read_json(temperatures))
     except Mistake as mistake:
         raise Refusal(f"{temperatures}: {mistake}") from None
     return replace(head, tensors={**head.tensors, "temperatures": np.array(calibration.temperatures, np.float32)})

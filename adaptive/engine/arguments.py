@@ -37,7 +37,7 @@ def _words(name: str, value: Any, flags: dict[str, argparse.Action]) -> list[str
 
 def serve_arguments(config: Config) -> argparse.Namespace:
     fields = [field.name for field in dataclasses.fields(SpeculativeConfig)]
-    for name in config.speculation or ():
+    for name in config.engine_options.get("speculative_config", ()):
         if name not in fields:
             raise Mistake(("speculation", name), unknown(name, fields))
     parser = make_arg_parser(_Parser())

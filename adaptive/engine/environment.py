@@ -11,7 +11,7 @@ from adaptive.yamlfile import Location
 
 
 def prepare_environment(config: Config) -> None:
-    os.environ["ADAPTIVE_DEVICE"] = config.device
+    os.environ.update(config.environment, ADAPTIVE_DEVICE=config.device)
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     # A replica's ranks share a node, so their sockets needn't face the network.

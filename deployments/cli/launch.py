@@ -3,13 +3,12 @@
 import contextlib
 import json
 import logging
-import multiprocessing
 import os
 import shlex
 import signal
 import socket
+import tempfile
 import time
-from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,11 +16,12 @@ from rich.text import Text
 
 from adaptive.config import Config, Ingress, load_config
 from adaptive.errors import Refusal
-from adaptive.yamlfile import Mistake, YamlFile
 from deployments.cli.connect import connect
 from deployments.cli.output import messages, print_json, results
+from deployments.cli.preflight import Preflight
 from deployments.credentials import API_KEY, check_distinct, digest_from_environment, local_token_file
-from deployments.local_ray import NO_REPORTS, default_state_dir, local_ray_environment
+from deployments.local_ray import default_state_dir, haproxy_environment, local_ray_environment
+from deployments.ray_settings import NO_REPORTS, ingress_settings
 
 if TYPE_CHECKING:
     from deployments.fleet import Fleet
@@ -66,13 +66,15 @@ def launch(
     state_dir = store.directory or default_state_dir()
     stop = StopRequests()
 
-    preflight = None
+    sockets = tempfile.TemporaryDirectory(dir="/tmp")  # Not TMPDIR: a socket's path must be short.
+    if not address:
+        _check_port(ingress)
+    preflight = Preflight(config, config_file, runs_elsewhere=bool(address))  # Beside Ray's start.
     if address:
         os.environ.update(NO_REPORTS)
     else:
-        _check_port(ingress)
         local_token_file(ingress.port).unlink(missing_ok=True)  # An earlier server's token must not open this one.
-        preflight = _start_preflight(config)
+        os.environ.update({**ingress_settings(ingress), **haproxy_environment(Path(sockets.name)), **os.environ})
         try:
             os.environ.update(local_ray_environment(state_dir / "ray-home"))
         except OSError as error:
@@ -88,10 +90,9 @@ def launch(
                 time.sleep(POLL_SECONDS)
             messages.print("Letting open requests finish. Press Ctrl-C again to cut them off.")
             fleet.drain(lambda: stop.count < 2)
-    except Mistake as mistake:
-        raise YamlFile(config_file).locate(mistake) if config_file else mistake from None
     finally:
         fleet.close()
+        sockets.cleanup()
 
 
 def _check_port(ingress: Ingress) -> None:
@@ -105,25 +106,7 @@ def _check_port(ingress: Ingress) -> None:
         ) from None
 
 
-def _preflight_in_silence(config: Config) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    with Path(os.devnull).open("w") as nowhere:
-        os.dup2(nowhere.fileno(), 1)
-        os.dup2(nowhere.fileno(), 2)
-    from adaptive.engine.preflight import preflight
-
-    preflight(config)
-
-
-def _start_preflight(config: Config) -> Future[None]:
-    """Beside Ray's start, in a process that then gives vLLM's memory back."""
-    pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
-    outcome = pool.submit(_preflight_in_silence, config)
-    pool.shutdown(wait=False)
-    return outcome
-
-
-def _start(fleet: "Fleet", config: Config, preflight: Future[None] | None, stop: StopRequests) -> bool:
+def _start(fleet: "Fleet", config: Config, preflight: Preflight, stop: StopRequests) -> bool:
     """False if the user gave up waiting."""
     began = last_told = time.monotonic()
     if not messages.is_terminal:
@@ -133,9 +116,12 @@ def _start(fleet: "Fleet", config: Config, preflight: Future[None] | None, stop:
         stop.listen()  # Ray has installed handlers of its own.
         fleet.check_gpus()
         fleet.deploy()
+        is_checked = False
         while not stop.count:
             # Preflight explains a mistake better than the replica that trips on it.
-            if (preflight is None or (preflight.done() and preflight.result() is None)) and fleet.is_ready():
+            if not is_checked and (is_checked := preflight.outcome.done()):
+                preflight.enforce()
+            if is_checked and fleet.is_ready():
                 return True
             line = f"Loading {config.model} ({time.monotonic() - began:.0f} s) {fleet.progress()}"
             spinner.update(Text(line[: messages.width - 3]))

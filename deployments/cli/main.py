@@ -6,6 +6,7 @@ import typer
 
 from adaptive.errors import Refusal
 from deployments.cli import head, profile, rollout
+from deployments.cli.check import check, render
 from deployments.cli.compare import bench, replay
 from deployments.cli.output import report_refusal
 from deployments.cli.serve import serve
@@ -17,7 +18,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (serve, status, bench, replay):
+for command in (serve, check, render, status, bench, replay):
     app.command()(command)
 app.add_typer(rollout.app, name="rollout")
 app.add_typer(head.app, name="head")

@@ -22,15 +22,7 @@ OPTIONS = [
 
 def serve_every_option(model, draft):
     llm = engines.start(model, dspark(draft, draft_sample_method="probabilistic"))
-    from triton.runtime.interpreter import GridExecutor
-
-    interpreted, launch = set(), GridExecutor.__call__
-
-    def recording(self, *args, **kwargs):
-        interpreted.add(self.fn.__name__)
-        return launch(self, *args, **kwargs)
-
-    GridExecutor.__call__ = recording
+    interpreted = engines.watch_interpreted_kernels()
     (tables,) = llm.collective_rpc(lambda worker: worker.model_runner.adaptive_verification.cost_tables)
     llm.collective_rpc(engines.set_costs, args=([(tokens, 10.0 + tokens) for tokens in range(1, 129)],))
     for options in OPTIONS:

@@ -6,6 +6,7 @@ import pytest
 import torch
 from vllm.v1.worker.gpu.block_table import BlockTables
 from vllm.v1.worker.gpu.buffer_utils import StagedWriteTensor
+from vllm.v1.worker.gpu.spec_decode.target_dependent_ar import speculator
 
 from tests.kernels.conftest import DRAFTS, MAX_LENGTH, SLOTS, VOCABULARY
 
@@ -16,10 +17,31 @@ def junk(*shape, dtype=torch.int32):
     return torch.randint(1, 100, shape).to(dtype)
 
 
+def longs(*shape):
+    return junk(*shape, dtype=torch.int64)
+
+
+def drafter_buffers():
+    return SimpleNamespace(
+        input_ids=junk(200),
+        positions=longs(200),
+        is_padding=torch.zeros(200, dtype=torch.bool),
+        query_start_loc=junk(SLOTS + 1),
+        seq_lens=junk(SLOTS),
+    )
+
+
 @pytest.mark.parametrize("lookahead", [1, 3])
 def test_prefill_inputs(agree, batch, lookahead):
     state = batch.all_tokens, batch.prefill_len, batch.computed
-    agree("prepare_prefill_inputs", junk(200), junk(lookahead, SLOTS), batch.idx_mapping, batch.query_start_loc, *state)
+    agree(
+        "input_batch.prepare_prefill_inputs",
+        junk(200),
+        junk(lookahead, SLOTS),
+        batch.idx_mapping,
+        batch.query_start_loc,
+        *state,
+    )
 
 
 def test_positions_and_lengths(agree, batch):
@@ -89,16 +111,6 @@ def test_block_tables(agree_within, batch, block_sizes, reach):
 
 @pytest.mark.parametrize("from_anchor", [False, True])
 def test_block_drafter_inputs(agree, batch, from_anchor):
-    def longs(*shape):
-        return junk(*shape, dtype=torch.int64)
-
-    buffers = SimpleNamespace(
-        input_ids=junk(200),
-        positions=longs(200),
-        is_padding=torch.zeros(200, dtype=torch.bool),
-        query_start_loc=junk(SLOTS + 1),
-        seq_lens=junk(SLOTS),
-    )
     outputs = (
         *(longs(200) for _ in range(3)),
         *(longs(SLOTS * DRAFTS) for _ in range(3)),
@@ -109,7 +121,7 @@ def test_block_drafter_inputs(agree, batch, from_anchor):
     paging = torch.randint(0, 4, (SLOTS, 4), dtype=torch.int32), 16, 16, 0, 1, 1
     max_length = int(batch.seq_lens.max()) + 1  # The longest request's block runs past it.
     sizes = 3, DRAFTS + (not from_anchor), DRAFTS, SLOTS, 200, max_length, from_anchor
-    agree("prepare_dflash_inputs", buffers, *outputs, batch, *state, *paging, *sizes)
+    agree("prepare_dflash_inputs", drafter_buffers(), *outputs, batch, *state, *paging, *sizes)
 
 
 @pytest.mark.parametrize("levels", [(0.0, 0.5, 1.0), (0.1, 0.3, 0.7, 0.9), None])
@@ -120,3 +132,30 @@ def test_allocation_and_its_ties(agree, batch, levels):
     for budget in {1, int(offered.sum()) // 2, int(offered.sum()) - 1}:
         arguments = confidences, batch.idx_mapping, offered, budget, junk(SLOTS * DRAFTS)
         agree("assign_draft_token_budget", *arguments, scratch=[4])
+
+
+def test_a_one_by_one_drafters_first_pass(agree, batch):
+    batch.input_ids = junk(200)
+    state = batch.num_sampled, batch.num_rejected, longs(SLOTS, 1), junk(1, SLOTS), SLOTS
+    agree("speculator.prepare_prefill_inputs", longs(SLOTS), torch.tensor(3), drafter_buffers(), batch, *state)
+
+
+@pytest.mark.parametrize("advance", [False, True])
+def test_its_second_pass(agree_within, batch, advance):
+    def run():
+        torch.manual_seed(0)
+        drafts, own, sources = longs(SLOTS, DRAFTS), drafter_buffers(), longs(SLOTS)
+        inputs = drafts[: batch.num_reqs, 0], DRAFTS, batch.seq_lens, batch.num_rejected
+        outputs = own.input_ids, own.positions, sources, own.query_start_loc, own.seq_lens
+        kernel = speculator._prepare_decode_inputs_kernel[(batch.num_reqs + 1,)]
+        kernel(*inputs, *outputs, 40, SLOTS, BLOCK_SIZE=16, ADVANCE_DRAFT_POSITIONS=advance)
+        return outputs
+
+    agree_within(["_prepare_decode_inputs_kernel"], run)
+
+
+@pytest.mark.parametrize(("step", "advance"), [(1, False), (1, True), (DRAFTS - 1, True)])
+def test_its_later_passes(agree, batch, step, advance):
+    made = longs(batch.num_reqs), torch.tensor(step), torch.randn(batch.num_reqs, 6)
+    outputs = longs(SLOTS, DRAFTS), torch.randn(SLOTS, 6), drafter_buffers(), longs(SLOTS)
+    agree("update_draft_inputs", *made, *outputs, batch.num_reqs, torch.tensor(40), DRAFTS, advance)

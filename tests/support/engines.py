@@ -87,3 +87,17 @@ def stage(llm, kind, content):
 def drain(llm):
     drained = llm.collective_rpc("adaptive_drain")[0]
     return Steps.unpack(drained, len(drained["calibration"][0])), drained["faults"]
+
+
+def watch_interpreted_kernels():
+    """The set fills with the names of the kernels that Triton's interpreter runs from now on."""
+    from triton.runtime.interpreter import GridExecutor
+
+    interpreted, launch = set(), GridExecutor.__call__
+
+    def recording(self, *args, **kwargs):
+        interpreted.add(self.fn.__name__)
+        return launch(self, *args, **kwargs)
+
+    GridExecutor.__call__ = recording
+    return interpreted

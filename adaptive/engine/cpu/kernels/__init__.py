@@ -12,9 +12,20 @@ from vllm.v1.worker.cpu import input_batch as cpu_input_batch
 from vllm.v1.worker.cpu import logprob as cpu_logprob
 from vllm.v1.worker.cpu import sampler as cpu_sampler
 
-from adaptive.engine.cpu.kernels import batch, block_tables, drafting, estimator, logits, logprobs, rejection, sampling
+from adaptive.engine.cpu.kernels import (
+    autoregressive,
+    batch,
+    block_tables,
+    drafting,
+    estimator,
+    logits,
+    logprobs,
+    rejection,
+    sampling,
+)
 
 _GPU = "vllm.v1.worker.gpu"
+_ONE_BY_ONE = f"{_GPU}.spec_decode.target_dependent_ar.speculator"
 
 REPLACEMENTS: dict[str, Callable[..., Any]] = {
     f"{_GPU}.input_batch.prepare_prefill_inputs": batch.prepare_prefill_inputs,
@@ -46,6 +57,9 @@ REPLACEMENTS: dict[str, Callable[..., Any]] = {
     f"{_GPU}.spec_decode.rejection_sampler.gather_draft_sampled": rejection.gather_draft_sampled,
     f"{_GPU}.spec_decode.rejection_sampler_utils.rejection_sample": rejection.rejection_sample,
     f"{_GPU}.spec_decode.dflash.speculator.prepare_dflash_inputs": drafting.prepare_dflash_inputs,
+    f"{_ONE_BY_ONE}.prepare_prefill_inputs": autoregressive.prepare_first_pass,
+    f"{_ONE_BY_ONE}._prepare_decode_inputs_kernel": autoregressive.prepare_second_pass,
+    f"{_ONE_BY_ONE}.update_draft_inputs": autoregressive.prepare_next_pass,
     f"{_GPU}.spec_decode.adaptive_verification.assign_draft_token_budget": drafting.assign_draft_token_budget,
     f"{_GPU}.spec_decode.acceptance_estimator._local_max_sumexp_kernel": estimator.summarize_logits,
     f"{_GPU}.spec_decode.acceptance_estimator._predict_kernel": estimator.predict,

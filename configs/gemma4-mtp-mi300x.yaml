@@ -1,0 +1,16 @@
+# Gemma 4 MTP on 2 MI300X. The models are those of vLLM's post on AMD GPUs (2026-08-23).
+model: google/gemma-4-26B-A4B-it
+device: rocm
+gpu: MI300X
+speculation:
+  method: mtp
+  model: google/gemma-4-26B-A4B-it-assistant
+  num_speculative_tokens: 5
+engine:
+  tensor_parallel_size: 2
+  max_model_len: 16384
+  max_num_seqs: 64
+  language_model_only: true
+  attention_backend: TRITON_ATTN
+  compilation_config:
+    max_decode_cudagraph_capture_requests: 64

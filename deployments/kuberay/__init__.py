@@ -1,0 +1,1 @@
+"""The manifests that `adaptive render` prints."""
