@@ -55,7 +55,7 @@ class Ingress(Section):
     host: str = "127.0.0.1"
     port: Annotated[int, Field(strict=True, ge=1, le=65535)] = 8000
     allow_unauthenticated: StrictBool = False
-    max_queued_requests: Count = 128
+    max_queued_requests: Count | None = None
     max_request_mb: Count = 32
     drain_seconds: Annotated[float, Field(ge=0, le=86400)] = 300
     session_affinity: StrictBool = False

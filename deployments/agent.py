@@ -80,10 +80,10 @@ class Agent:
         await self._exchange(0, self._report())
         self._task = asyncio.create_task(self._loop())
 
-    async def stop(self) -> None:
+    async def stop(self, is_dead: bool = False) -> None:
         self._task.cancel()
         with contextlib.suppress(Exception):
-            goodbye = dataclasses.replace(self._report(), leaving=True)
+            goodbye = dataclasses.replace(self._report(), leaving=True, is_dead=is_dead)
             await asyncio.wait_for(self._link.sync(goodbye, None, 0), PERIOD_SECONDS)
 
     async def _loop(self) -> None:

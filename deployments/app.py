@@ -12,7 +12,7 @@ from deployments.controller import Controller
 from deployments.credentials import ADMIN_TOKEN, API_KEY, METRICS_TOKEN, check_distinct, digest_from_environment
 from deployments.replica import Replica
 
-RETRY_AFTER_SECONDS = 1
+RETRY_AFTER_SECONDS, LEAST_QUEUE = 1, 128
 # A line in a log for every request costs more than it tells.
 QUIET = {"enable_access_log": False}
 
@@ -32,7 +32,9 @@ def inference(args: dict[str, Any]) -> serve.Application:
         delays = {"upscale_delay_s": replicas.up_after_seconds, "downscale_delay_s": replicas.down_after_seconds}
         delays["look_back_period_s"] = min(30, max(2, replicas.up_after_seconds))
         scaling = {"autoscaling_config": {**limits, **delays, "target_ongoing_requests": 0.75 * sequences}}
+    burst = sequences  # Serve counts requests that arrive together as queued, even while slots are free.
     if config.ingress.session_affinity:
+        burst *= replicas.max  # The proxy's queue is for all replicas.
         scaling["request_router_config"] = RequestRouterConfig(request_router_class=ConsistentHashRouter)
     return serve.deployment(
         Replica,
@@ -40,7 +42,7 @@ def inference(args: dict[str, Any]) -> serve.Application:
         ray_actor_options=replica_resources(config),
         # What the engine can't run waits in Serve's queue.
         max_ongoing_requests=sequences,
-        max_queued_requests=config.ingress.max_queued_requests,
+        max_queued_requests=config.ingress.max_queued_requests or max(LEAST_QUEUE, burst),
         backpressure_config=BackpressureConfig(retry_after_s=RETRY_AFTER_SECONDS),
         graceful_shutdown_timeout_s=config.ingress.drain_seconds,
         graceful_shutdown_wait_loop_s=0.5,

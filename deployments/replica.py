@@ -1,6 +1,7 @@
 """The Serve deployment that hosts one vLLM engine and its OpenAI app."""
 
 import asyncio
+import logging
 import os
 from typing import Any
 
@@ -14,7 +15,12 @@ from deployments.agent import Agent
 from deployments.gate import Gate, Traffic
 from deployments.local_ray import user_home
 from deployments.names import CONTROL_APP
-from deployments.serve_internals import admit_bursts, ingress_host, keep_grpc_on_loopback
+from deployments.serve_internals import ingress_host, keep_grpc_on_loopback
+
+logger = logging.getLogger("ray.serve")
+
+WATCH_SECONDS = 0.25
+LAST_WORDS_SECONDS = 0.5  # For vLLM to end its streams with an error that says why.
 
 
 class ServeLink:
@@ -40,7 +46,6 @@ class Replica:
         # Checked here as well as by `adaptive serve`: a Serve config file listens on every interface by default.
         config.ingress.check_exposure(ingress_host(), api_key_digest is not None)
         keep_grpc_on_loopback()
-        admit_bursts()
         # In this order: each import reads the environment, and the first finds the model cache by HOME.
         os.environ["HOME"] = str(user_home())
         from adaptive.engine.environment import prepare_environment
@@ -57,17 +62,24 @@ class Replica:
         name = serve.get_replica_context().replica_id.unique_id
         agent = Agent(name, self._engine, await self._engine.attach(), ServeLink(), traffic)
         await agent.start(Revision(policy=self._config.policy))
-        self._agent = agent
+        self._agent, self._watchdog = agent, asyncio.create_task(self._watch(agent))
         return Gate(app, self._api_key_digest, self._config.ingress.max_request_mb << 20, traffic)
 
-    async def check_health(self) -> None:
-        if self._agent.stalled_seconds > self._config.stall_seconds:
-            # Its streams then end with an error, rather than hang until Serve gives up on draining them.
-            self._engine.kill()
-        await self._engine.check_health()
+    async def _watch(self, agent: Agent) -> None:
+        """Exits when the engine dies or stalls. A replica that only failed its health checks would for seconds
+        fail requests so fast that it looked the least busy, and be sent them all."""
+        while self._engine.is_alive and agent.stalled_seconds <= self._config.stall_seconds:
+            await asyncio.sleep(WATCH_SECONDS)
+        logger.error(
+            "The engine has %s. The replica exits, to be replaced.", "stalled" if self._engine.is_alive else "died"
+        )
+        self._engine.kill()
+        await asyncio.gather(agent.stop(is_dead=True), asyncio.sleep(LAST_WORDS_SECONDS))
+        os._exit(1)
 
     async def __del__(self) -> None:
         if hasattr(self, "_agent"):
+            self._watchdog.cancel()
             await self._agent.stop()
         if hasattr(self, "_engine"):
             await asyncio.to_thread(self._engine.shutdown)

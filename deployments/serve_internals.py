@@ -1,7 +1,6 @@
 """The private names of Ray Serve 2.61 that we use."""
 
 import functools
-from typing import Any
 
 import ray
 from ray.serve._private import haproxy, replica
@@ -28,13 +27,3 @@ def keep_grpc_on_loopback() -> None:
 def keep_exporter_on_loopback() -> None:
     """For every worker of a local Ray: HAProxy's manager would open its metrics port on all interfaces."""
     haproxy.start_metrics_wsgi_server = functools.partial(haproxy.start_metrics_wsgi_server, addr="127.0.0.1")
-
-
-def admit_bursts() -> None:
-    """Behind HAProxy, requests that arrive together all count as queued, and are shed while slots stand free."""
-
-    def room(self: Any) -> int:
-        limit = self._deployment_config.max_queued_requests
-        return limit if limit < 0 else limit + max(0, self.max_ongoing_requests - self.get_num_ongoing_requests())
-
-    replica.Replica.max_queued_requests = property(room)

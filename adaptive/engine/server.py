@@ -32,7 +32,7 @@ class Engine:
         tasks = await self._llm.get_supported_tasks()
         app = build_app(self._arguments, tasks, self._llm.model_config)
         await init_app_state(self._llm, app.state, self._arguments, tasks)
-        # vLLM's error handler tells its web server to exit. Here the health check does that job.
+        # vLLM's error handler tells its web server to exit. Here the replica's watchdog does that job.
         app.state.server = SimpleNamespace(should_exit=False)
         return app
 
@@ -67,9 +67,6 @@ class Engine:
         for process in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
-
-    async def check_health(self) -> None:
-        await self._llm.check_health()
 
     def shutdown(self) -> None:
         self._llm.shutdown()

@@ -84,7 +84,8 @@ def _layout(speculation: dict[str, Any], draft: Checkpoint) -> Any:
         yield Finding(DRAFT, problem, "write it once, as true or false, at the top of the draft's config.json")
     elif is_dspark and not stated:
         problem = f"{key} is ambiguous: the draft does not say, and the wrong layout gets under 1% of drafts accepted"
-        fix = f"if it was trained so, confirm with speculation.{key}: {str(assumed).lower()}; else set it in its config.json"
+        guess = str(assumed).lower()
+        fix = f"if it was trained so, confirm with speculation.{key}: {guess}; else set it in its config.json"
         yield Finding(DRAFT, problem, fix)
     return bool(assumed)
 

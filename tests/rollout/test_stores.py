@@ -13,8 +13,8 @@ from adaptive.rollout.ledger import Ledger, digest_of
 from adaptive.rollout.revision import Revision
 from adaptive.rollout.state import Author, Phase
 from adaptive.rollout.store import Conflict, StoreError
-from tests.rollout.conftest import write_kubeconfig
 from tests.support.fleet_state import report
+from tests.support.kubernetes import write_kubeconfig
 from tests.support.servers import free_port
 
 pytestmark = pytest.mark.filterwarnings("ignore:Unverified HTTPS")

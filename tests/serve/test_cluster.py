@@ -3,25 +3,20 @@
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import httpx
-import psutil
 import pytest
 import yaml
 
 from adaptive.config import DEFAULT_CONFIG, Config
 from deployments.app import replica_resources
-from deployments.local_ray import local_ray_environment
+from tests.support.clusters import Cluster
 from tests.support.servers import (
     BIN,
     SMALL_ENGINE,
     Server,
     answers,
-    free_port,
-    user_environment,
     wait_for,
     write_config,
 )
@@ -43,16 +38,8 @@ def installed(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory, installed):
-    folder, port, dashboard = tmp_path_factory.mktemp("cluster"), free_port(), free_port()
-    settings = {**local_ray_environment(folder / "home"), "PYTHONPATH": str(installed), "RAY_AUTH_TOKEN": "t" * 32}
-    with tempfile.TemporaryDirectory() as short_path:  # Ray's sockets go there.
-        options = f"--head --block --node-ip-address 127.0.0.1 --port {port} --dashboard-port {dashboard} --num-cpus 2"
-        options += f" --dashboard-agent-listen-port 0 --object-store-memory 100000000 --temp-dir {short_path}"
-        head = psutil.Popen([BIN / "ray", "start", *options.split()], env=user_environment(**settings), cwd=folder)
-        wait_for(lambda: answers(f"http://127.0.0.1:{dashboard}/api/gcs_healthz"), 90, "Ray")
-        yield SimpleNamespace(address=f"127.0.0.1:{port}", dashboard=f"http://127.0.0.1:{dashboard}", settings=settings)
-        for process in [*head.children(recursive=True), head]:
-            subprocess.run(["kill", "-9", str(process.pid)], capture_output=True)
+    with Cluster(tmp_path_factory.mktemp("cluster"), head_cpus=2, PYTHONPATH=str(installed)) as cluster:
+        yield cluster
 
 
 @pytest.fixture
@@ -60,12 +47,8 @@ def config(tiny_target, tiny_draft):
     return {"model": tiny_target, "device": "cpu", "speculation": dspark(tiny_draft), "engine": SMALL_ENGINE}
 
 
-def serve_command(cluster, *arguments):
-    command = [BIN / "serve", *arguments, "--address", cluster.dashboard]
-    return subprocess.check_output(command, env=user_environment(**cluster.settings), text=True)
-
-
-def test_the_wheel_holds_the_draft(installed):
+def test_the_wheel_holds_the_draft_and_the_dashboards(installed):
+    assert len(list(installed.glob("deployments/kuberay/dashboards/*.json"))) == 3
     draft = installed / "adaptive/draft/smollm2-135m-dspark"
     assert {path.name for path in draft.iterdir()} == {"README.md", "config.json", "model.safetensors"}
     assert (draft / "model.safetensors").stat().st_size <= 40e6
@@ -77,17 +60,16 @@ def test_joining_by_address_leaves_the_cluster_running(cluster, config, tmp_path
         assert server.complete(max_tokens=5).json()["usage"]["completion_tokens"] == 5
         assert httpx.get(f"{server.url}/v1/models").status_code == 401
     assert server.process.returncode == 0
-    wait_for(lambda: not yaml.safe_load(serve_command(cluster, "status"))["applications"], 30, "the applications to go")
-    serve_command(cluster, "shutdown", "--yes")
+    wait_for(lambda: not cluster.applications(), 30, "the applications to go")
+    cluster.serve("shutdown", "--yes")
 
 
-def test_a_serve_config_file(cluster, config, tmp_path):
-    document, port = yaml.safe_load((ROOT / "configs/serve-cpu.yaml").read_text()), free_port()
-    document["http_options"]["port"] = port
+def test_a_serve_config_file(cluster, config):
+    document, port = yaml.safe_load((ROOT / "configs/serve-cpu.yaml").read_text()), cluster.port
     for application in document["applications"]:
         assert Config(**application["args"]) == DEFAULT_CONFIG
         application["args"] = config
-    serve_command(cluster, "deploy", write_config(tmp_path, document))
+    cluster.deploy(document)
     wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"), 180, "a replica")
     response = httpx.post(
         f"http://127.0.0.1:{port}/v1/completions", json={"prompt": "abc", "max_tokens": 5}, timeout=30

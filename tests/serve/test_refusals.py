@@ -4,9 +4,6 @@ import socket
 
 import pytest
 
-from adaptive.config import Config
-from adaptive.yamlfile import Mistake
-from tests.support.engines import isolated
 from tests.support.servers import adaptive, free_port, write_config
 
 
@@ -42,27 +39,3 @@ def test_a_missing_config():
 def test_a_config_that_cannot_run_here(tmp_path, tiny_target, change, message):
     config = write_config(tmp_path, {"model": tiny_target, "device": "cpu", **change})
     assert message in refusal(config, "--port", free_port(), "--state-dir", tmp_path, CUDA_VISIBLE_DEVICES="")
-
-
-def check(config):
-    from adaptive.engine.preflight import preflight
-
-    preflight(config)
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"engine": {"max_model_length": 9}}, "engine.max_model_length: unknown key; did you mean max_model_len?"),
-        ({"engine": {"max_model_len": "long"}}, "engine.max_model_len: invalid"),
-        ({"engine": {"enable_prefix_caching": "maybe"}}, "engine.enable_prefix_caching: expected true or false"),
-        ({"engine": {"dtype": "bfloat16"}}, "does not support a dtype other than float32"),
-        ({"speculation": {"num_speculative_token": 3}}, "did you mean num_speculative_tokens?"),
-        ({"speculation": {"method": "dspark", "model": "/no/draft"}}, "speculation.model: /no/draft is neither"),
-        ({"device": "cuda"}, "device: this machine has no cuda GPU"),
-    ],
-)
-def test_preflight_names_the_option(tiny_target, change, message):
-    with pytest.raises(Mistake) as mistake:
-        isolated(check, Config(**{"model": tiny_target, "device": "cpu", **change}))
-    assert message in str(mistake.value)

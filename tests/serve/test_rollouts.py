@@ -2,30 +2,28 @@
 
 import contextlib
 import json
+import math
 import re
 import shlex
 import signal
+import string
 import subprocess
 import time
 from collections import Counter
 from pathlib import Path
 
-import httpx
 import pytest
-import yaml
-from prometheus_client.parser import text_string_to_metric_families
 
 from adaptive.artifacts.head import Head
 from adaptive.client import Unreachable
+from deployments.alerts import ALERTS
+from tests.support.prometheus import scraping
 from tests.support.servers import (
     BIN,
     SMALL_ENGINE,
     Server,
     adaptive,
-    answers,
-    free_port,
     need,
-    running,
     user_environment,
     wait_for,
     write_config,
@@ -33,6 +31,7 @@ from tests.support.servers import (
 from tests.support.tiny_models import dspark, save_patterned
 from tests.support.traffic import Traffic
 
+ROOT = Path(__file__).parents[2]
 STREAMS = 32
 PROFILES = {
     "fair": {"verify_curve": [[1, 10], [128, 20]], "draft_curve": [[1, 3]]},
@@ -71,12 +70,10 @@ def fleet(tmp_path_factory, config):
         yield fleet
 
 
-def samples(fleet):
-    return [
-        sample
-        for family in text_string_to_metric_families(fleet.http.get("/metrics").text)
-        for sample in family.samples
-    ]
+@pytest.fixture(scope="module", autouse=True)
+def prometheus(fleet, tmp_path_factory):
+    with scraping(fleet, tmp_path_factory.mktemp("prometheus")) as query:
+        yield query
 
 
 def verified_share(fleet):
@@ -144,36 +141,48 @@ def test_a_helpful_change_is_promoted(fleet):
     assert all(part in screen for part in ("accepted by position", "budget", "gain", "better: speed +"))
 
 
-def test_prometheus_scrapes_it_and_the_counts_are_vllms(fleet, tmp_path):
+def test_prometheus_scrapes_it_and_the_counts_are_vllms(fleet, prometheus):
     ours = [line for line in fleet.http.get("/metrics").text.splitlines(keepends=True) if "vllm:" not in line]
     check = subprocess.run([need("promtool"), "check", "metrics"], input="".join(ours), capture_output=True, text=True)
     assert (check.returncode, check.stderr) == (0, "")
-    job = {"job_name": "fleet", "scrape_interval": "1s", "static_configs": [{"targets": [f"127.0.0.1:{fleet.port}"]}]}
-    (tmp_path / "prometheus.yaml").write_text(yaml.safe_dump({"scrape_configs": [job]}))
-    address = f"127.0.0.1:{free_port()}"
-    options = f"--config.file {tmp_path}/prometheus.yaml --storage.tsdb.path {tmp_path} --web.listen-address {address}"
 
     def query(expression):
-        found = httpx.get(f"http://{address}/api/v1/query", params={"query": expression}).json()["data"]["result"]
-        return {series["metric"].get("replica"): float(series["value"][1]) for series in found}
+        return {labels.get("replica"): value for labels, value in prometheus(expression)}
 
-    with running(need("prometheus"), *options.split()):
-        wait_for(
-            lambda: answers(f"http://{address}/-/ready") and len(query("adaptive_steps_total")) == 2, 60, "a scrape"
-        )
-        for own, theirs in (("drafted", "draft"), ("verified", "verified"), ("accepted", "accepted")):
-            assert query(f"adaptive_{own}_tokens_total") == query(f"vllm:spec_decode_num_{theirs}_tokens_total")
-        # The workers count for themselves, and also see the step that a finished request still had in flight.
-        accepted = query("adaptive_accepted_tokens_total")
-        assert query("sum by (replica) (adaptive_judged_accepted_tokens_total)") == pytest.approx(accepted, rel=0.06)
-        assert min(accepted.values()) > 1000
-        assert min(query("histogram_quantile(0.9, adaptive_budget_tokens_bucket)").values()) > 1
-        assert query('adaptive_rollout_phase{phase="done"}') == {None: 1}
+    time.sleep(6)  # Until the last step's figures have been scraped.
+    for own, theirs in (("drafted", "draft"), ("verified", "verified"), ("accepted", "accepted")):
+        assert query(f"adaptive_{own}_tokens_total") == query(f"vllm:spec_decode_num_{theirs}_tokens_total")
+    # The workers count for themselves, and also see the step that a finished request still had in flight.
+    accepted = query("adaptive_accepted_tokens_total")
+    assert query("sum by (replica) (adaptive_judged_accepted_tokens_total)") == pytest.approx(accepted, rel=0.06)
+    assert len(accepted) == 2
+    assert min(accepted.values()) > 1000
+    assert min(query("histogram_quantile(0.9, adaptive_budget_tokens_bucket)").values()) > 1
+    assert query('adaptive_rollout_phase{phase="done"}') == {None: 1}
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("dashboards/*.json")), ids=lambda path: path.stem)
+def test_every_query_of_a_dashboard_returns_data(prometheus, path):
+    board = json.loads(path.read_text())
+    queries = [target["expr"] for panel in board["panels"] for target in panel["targets"]]
+    queries += [annotation["expr"] for annotation in board["annotations"]["list"]]
+    queries += re.findall(r"label_values\((.*), \w+\)", "\n".join(v["query"] for v in board["templating"]["list"]))
+    replica = prometheus("adaptive_steps_total")[0][0]["replica"]
+    for query in queries:
+        found = prometheus(string.Template(query).substitute(job=".*", replica=replica, __rate_interval="10m"))
+        assert found, query
+        assert all(math.isfinite(value) for _, value in found), query
+    assert all(panel["description"] and panel["fieldConfig"]["defaults"]["unit"] for panel in board["panels"])
+
+
+def test_the_alerts_read_only_metrics_that_exist(prometheus):
+    for name in set(re.findall(r"adaptive_\w+", " ".join(alert.expression for alert in ALERTS))):
+        assert prometheus(name), name
 
 
 def test_the_commands_in_the_tuning_guide(fleet):
     """From a scrambled head. Only the waits are shortened."""
-    blocks = re.findall(r"```sh\n(.*?)```", (Path(__file__).parents[2] / "docs/tuning.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tuning.md").read_text(), re.DOTALL)
     commands, outputs = [shlex.split(line, comments=True)[1:] for line in "".join(blocks).splitlines()], {}
     fleet.run("rollout", "start", "--head", "scrambled", "--now")
     with Traffic(fleet, STREAMS // 2), contextlib.chdir(fleet.folder):
@@ -188,7 +197,7 @@ def test_the_commands_in_the_tuning_guide(fleet):
     assert outputs["head add"][0]["artifact"]["digest"] == fit["artifact"]["digest"]
     assert any(is_measured for *_, is_measured in outputs["profile show"][0]["measured"]["tokens"])
     assert all((fleet.folder / name).stat().st_size > 10_000 for name in ("reliability.png", "costs.png"))
-    assert any(sample.name == "adaptive_profile_drift_ratio" for sample in samples(fleet))
+    assert any(sample.name == "adaptive_profile_drift_ratio" for sample in fleet.samples())
     fleet.run("rollout", "start", "--head", "checkpoint", "--profile", "fair", "--now")
 
 
@@ -237,7 +246,7 @@ def test_killing_the_controller_in_each_phase_loses_nothing(fleet):
         assert fleet.admin.wait(lambda status: status["rollout"]["phase"] == phase, 60)["rollout"]["phase"] == phase
 
     def counted():
-        return Counter({s.labels["replica"]: s.value for s in samples(fleet) if s.name == "adaptive_steps_total"})
+        return Counter({s.labels["replica"]: s.value for s in fleet.samples() if s.name == "adaptive_steps_total"})
 
     steps, found = counted(), []
     with Traffic(fleet, 2):
@@ -259,21 +268,6 @@ def test_killing_the_controller_in_each_phase_loses_nothing(fleet):
     assert found == ["validating", "trial", "promoting", "watching"]
     assert descriptions(fleet) == ["policy stock, head sharper, profile fair"] * 2
     assert (counted() - steps).keys() == steps.keys()
-
-
-def test_a_replacement_replica_first_serves_on_the_fleets_revision(fleet):
-    known = {replica["name"] for replica in fleet.admin.status()["replicas"]}
-    fleet.find("adaptive-inference")[0].kill()
-
-    def newcomer():
-        return [r for r in fleet.admin.status()["replicas"] if r["name"] not in known and r["state"] == "serving"]
-
-    assert (
-        wait_for(newcomer, 240, "a new replica")[0]["running"]["description"]
-        == "policy stock, head sharper, profile fair"
-    )
-    assert [s.value for s in samples(fleet) if s.name == "adaptive_replica_stale"].count(1) == 1
-    assert len(fleet.find("VLLM::Worker")) == 4
 
 
 def test_the_token_is_in_no_log(fleet):

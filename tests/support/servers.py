@@ -16,6 +16,7 @@ import httpx
 import psutil
 import pytest
 import yaml
+from prometheus_client.parser import text_string_to_metric_families
 
 from adaptive.client import Client
 
@@ -28,10 +29,28 @@ def user_environment(**extra):
     return {**{name: os.environ[name] for name in names if name in os.environ}, **extra}
 
 
+def _go_without(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 def need(program):
     if not shutil.which(program):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {program}; .ci/run shows how to install it")
+        _go_without(f"needs {program}; .ci/run shows how to install it")
     return program
+
+
+def shared_data(name):
+    """Others' files, which are not ours to commit."""
+    path = Path(os.environ.get("ADAPTIVE_TEST_DATA", Path(__file__).parents[3] / "shared/data"), name)
+    if not path.exists():
+        _go_without(f"needs {path}; ADAPTIVE_TEST_DATA names the folder")
+    return path
+
+
+def kill_all(processes):
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 @contextlib.contextmanager
@@ -104,6 +123,14 @@ class Server:
         own_token = Path(self.environment["XDG_STATE_HOME"], "adaptive-verify/tokens", str(self.port))
         return Client(self.url, self.environment.get("ADAPTIVE_ADMIN_TOKEN") or own_token.read_text())
 
+    def samples(self):
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        return [sample for family in families for sample in family.samples]
+
+    def metric(self, name):
+        """Summed over its labels."""
+        return sum(sample.value for sample in self.samples() if sample.name == name)
+
     def processes(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
@@ -129,9 +156,7 @@ class Server:
             self.press_ctrl_c()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.process.wait(30)
-            for process in [*started, self.process]:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
+            kill_all([*started, self.process])
 
 
 def is_alive(process):
