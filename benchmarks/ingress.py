@@ -3,6 +3,7 @@
 import contextlib
 import tempfile
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -28,7 +29,7 @@ MODES = {
 
 def cpu_seconds_outside_the_engine(root):
     processes = [each for each in (root, *root.children(recursive=True)) if "EngineCore" not in each.name()]
-    return sum(sum(process.cpu_times()[:2]) for process in processes)
+    return Counter({process: sum(process.cpu_times()[:2]) for process in processes})
 
 
 def direct_url(server):
@@ -50,10 +51,11 @@ def measure(name, url, root, model, scrape_url):
     chunks = sum(len(gaps) + 1 for gaps in result["itls"])
     print(
         f"{name}: {result['output_throughput']:,.0f} tokens/s, {chunks / result['duration']:,.0f} chunks/s, "
-        f"{1e6 * seconds / chunks:.0f} µs of CPU a chunk, slowest scrape {max(scrapes):.2f} s",
+        f"{1e6 * seconds.total() / chunks:.0f} µs of CPU a chunk, {1e6 * max(seconds.values()) / chunks:.0f} of them "
+        f"in the busiest process, slowest scrape {max(scrapes):.2f} s",
         flush=True,
     )
-    return chunks / result["duration"]
+    return chunks / result["duration"], chunks / max(seconds.values())
 
 
 def main(modes: str = ",".join(["vllm", *MODES])):
@@ -70,9 +72,10 @@ def main(modes: str = ",".join(["vllm", *MODES])):
                     continue
                 server = stack.enter_context(Server(folder, write_config(folder, config), **MODES[mode]))
                 url = direct_url(server) if mode == "direct" else server.url
-                speed = measure(mode, url, psutil.Process(server.process.pid), model, server.url)
+                speed, ceiling = measure(mode, url, psutil.Process(server.process.pid), model, server.url)
                 if mode == "haproxy":
                     target("chunks a second", speed, at_least=10_000)
+                    target("with a core for the busiest process", ceiling, at_least=10_000)
 
 
 if __name__ == "__main__":

@@ -68,7 +68,8 @@ def control(server, folder):
             admin.artifact("DELETE", "profile", "gone")
         for path in ("/health", "/metrics"):
             timed(f"GET {path}", server.http.get, path)
-        routes = "/status /history /artifacts/profile /artifacts/head/checkpoint /live-profile /schemas/profile /benchmark/counts"
+        routes = "/status /history /artifacts/profile /artifacts/head/checkpoint"
+        routes += " /live-profile /schemas/profile /benchmark/counts"
         for path in routes.split():
             timed(f"GET {path}", admin.request, "GET", path, {"limit": 100 * scale})
         timed("PUT a profile", admin.artifact, "PUT", "profile", "timed", file.read_bytes())

@@ -29,9 +29,7 @@ def compare(ours, rounds):
                 [statistics.mean(run[key] for run in own) for own in runs.values()]
                 for key in ("output_throughput", "median_ttft_ms")
             )
-            print(
-                f"{streams}: {speed:.1f} and {plain_speed:.1f} tokens/s; first token {first:.0f} and {plain_first:.0f} ms"
-            )
+            print(f"{streams}: {speed:.1f} and {plain_speed:.1f} tokens/s; {first:.0f} and {plain_first:.0f} ms TTFT")
             target("tokens/s over vllm serve's", speed / plain_speed, at_least=0.95)
             target("more ms to the first token", first - plain_first, at_most=10)
 

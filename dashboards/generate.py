@@ -6,7 +6,7 @@ from pathlib import Path
 from grafana_foundation_sdk.builders import common, dashboard, prometheus, timeseries
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models.common import DataSourceRef, LegendDisplayMode, LegendPlacement
-from grafana_foundation_sdk.models.dashboard import DashboardCursorSync, VariableRefresh
+from grafana_foundation_sdk.models.dashboard import DashboardCursorSync, DashboardLinkType, VariableRefresh
 
 from deployments.alerts import rule_groups
 from deployments.kuberay.text import as_yaml
@@ -15,24 +15,24 @@ SOURCE = DataSourceRef(type_val="prometheus", uid="$datasource")
 FLEET, REPLICAS = 'job=~"$job"', 'job=~"$job",replica=~"$replica"'
 
 
-def rate(metric, by="", labels=""):
+def rate(metric: str, by: str = "", labels: str = "") -> str:
     name = metric if ":" in metric else f"adaptive_{metric}_total"
     return f"sum by ({by}) (rate({name}{{{REPLICAS}{labels}}}[$__rate_interval]))"
 
 
-def ratio(part, whole, by="replica"):
+def ratio(part: str, whole: str, by: str = "replica") -> str:
     return f"{rate(part, by)} / ({rate(whole, by)} > 0)"
 
 
-def gauge(metric, labels="", scope=REPLICAS):
+def gauge(metric: str, labels: str = "", scope: str = REPLICAS) -> str:
     return f"{metric if ':' in metric else f'adaptive_{metric}'}{{{scope}{labels}}}"
 
 
-def quantiles(histogram):
+def quantiles(histogram: str) -> dict[str, str]:
     return {f"p{q}": f"histogram_quantile({q / 100}, {rate(f'{histogram}_bucket', 'le')})" for q in (50, 90, 99)}
 
 
-def expected(source):
+def expected(source: str) -> str:
     own = rate("judged_expected_tokens", "position", f',source="{source}"')
     return f"({own} - {rate('judged_accepted_tokens', 'position')}) / ({rate('judged_tokens', 'position')} > 0)"
 
@@ -225,19 +225,24 @@ DASHBOARDS = {
 }
 
 
-def variable(name, label, series):
+def variable(name: str, label: str, series: str) -> dashboard.QueryVariable:
     query = f"label_values({series}, {name})"
     choice = dashboard.QueryVariable(name).label(label).datasource(SOURCE).query(query)
     return choice.refresh(VariableRefresh.ON_TIME_RANGE_CHANGED).multi(True).include_all(True).all_value(".*")
 
 
-def build(name, title, panels):
+def build(name: str, title: str, panels: list[tuple[str, str, str, dict[str, str]]]) -> str:
     board = dashboard.Dashboard(f"Adaptive Verify: {title}").uid(f"adaptive-verify-{name}").tags(["adaptive-verify"])
     board.refresh("30s").time("now-1h", "now").tooltip(DashboardCursorSync.CROSSHAIR)
     board.with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
     board.with_variable(variable("job", "Fleet", "adaptive_store_up"))
     board.with_variable(variable("replica", "Replica", gauge("replica_stale", scope=FLEET)))
-    board.link(dashboard.DashboardLink("Adaptive Verify").type("dashboards").tags(["adaptive-verify"]).keep_time(True))
+    board.link(
+        dashboard.DashboardLink("Adaptive Verify")
+        .type(DashboardLinkType.DASHBOARDS)
+        .tags(["adaptive-verify"])
+        .keep_time(True)
+    )
     legend = common.VizLegendOptions().show_legend(True).display_mode(LegendDisplayMode.LIST)
     for number, (heading, unit, description, queries) in enumerate(panels, 1):
         panel = timeseries.Panel().id(number).title(heading).description(description).unit(unit).datasource(SOURCE)
@@ -253,7 +258,7 @@ def build(name, title, panels):
     return json.dumps(model, indent=1, sort_keys=True) + "\n"
 
 
-def files():
+def files() -> dict[str, str]:
     boards = {f"{name}.json": build(name, *board) for name, board in DASHBOARDS.items()}
     return {**boards, "alerts.yaml": as_yaml(rule_groups())}
 

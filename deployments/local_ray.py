@@ -18,6 +18,7 @@ LIGHT_HOUSEKEEPING = {
     "RAY_enable_metrics_collection": "0",  # Ray's own, which nothing here reads.
     "RAY_task_events_report_interval_ms": "0",
     "RAY_raylet_report_resources_period_milliseconds": "1000",
+    "RAY_worker_niceness": "0",  # By default the engine would yield to any other process.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
 }

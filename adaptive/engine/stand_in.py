@@ -21,7 +21,7 @@ def stand_in_for(name: str) -> None:
     gpu = GPUS[name]
     major, minor = gpu.capability
     properties = SimpleNamespace(name=name, gcnArchName=gpu.architecture, major=major, minor=minor)
-    torch.cuda.get_device_properties = lambda *_, **__: properties  # type: ignore[assignment, return-value]
+    torch.cuda.get_device_properties = lambda *_, **__: properties  # type: ignore[assignment]
     sys.modules.update({library: ModuleType(library) for library in DRIVER_LIBRARIES})
     for question in KERNEL_QUESTIONS:
         setattr(torch.ops._C, question, lambda _: gpu.capability >= (9, 0))

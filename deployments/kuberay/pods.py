@@ -92,7 +92,7 @@ def _head(config: Config) -> dict[str, Any]:
 def drain_command(seconds: int) -> str:
     """Asks Serve to move the pod's replica, and waits while its streams finish."""
     reason = "--reason DRAIN_NODE_REASON_PREEMPTION --reason-message 'The pod is stopping'"
-    wait = "while pgrep -f '^ray::ServeReplica' >/dev/null; do sleep 1; done"
+    wait = f"while pgrep -f '^ray::ServeReplica:{INFERENCE_APP}' >/dev/null; do sleep 1; done"
     return f"ray drain-node {reason} --deadline-remaining-seconds {seconds} && {wait}"
 
 

@@ -47,12 +47,14 @@ def test_it_serves_answers_its_probes_and_drains(tmp_path, kuberay, controllers_
         state = kuberay("get", "configmap", "adaptive-verify-state", "-o", r"jsonpath={.data.state\.json}")
         assert json.loads(state)["stable"]["policy"] == "fixed:2"
 
-        # On one machine the command can't tell which node is its own.
+        # On one machine the script can't tell which node and processes are its own.
         (node_id,) = [node_id for node_id, is_head in cluster.nodes().items() if not is_head]
         *shell, script = worker["lifecycle"]["preStop"]["exec"]["command"]
         script = script.replace(
             "ray drain-node", f"{BIN}/ray drain-node --address {cluster.address} --node-id {node_id}"
         )
+        (raylet,) = [process for process in node.children() if process.name() == "raylet"]
+        script = script.replace("pgrep", f"pgrep -P {raylet.pid}")
         request = {"prompt": "1, 2, 3, 4,", "max_tokens": 400, "temperature": 0, "ignore_eos": True, "stream": True}
         with httpx.stream(
             "POST", f"{url}/v1/completions", json=request, headers=bearer("api-key"), timeout=60
@@ -60,5 +62,6 @@ def test_it_serves_answers_its_probes_and_drains(tmp_path, kuberay, controllers_
             lines = filter(None, reply.iter_lines())
             assert json.loads(next(lines)[5:])["choices"][0]["text"].startswith(" ")
             stopping = subprocess.Popen([*shell, script], env=user_environment(**cluster.settings))
+            cluster.callback(stopping.kill)
             assert list(lines)[-1] == "data: [DONE]"
         assert stopping.wait(90) == 0

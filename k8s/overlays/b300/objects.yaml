@@ -340,7 +340,7 @@ spec:
                   command:
                   - bash
                   - "-c"
-                  - ray drain-node --reason DRAIN_NODE_REASON_PREEMPTION --reason-message 'The pod is stopping' --deadline-remaining-seconds 300 && while pgrep -f '^ray::ServeReplica' >/dev/null; do sleep 1; done
+                  - ray drain-node --reason DRAIN_NODE_REASON_PREEMPTION --reason-message 'The pod is stopping' --deadline-remaining-seconds 300 && while pgrep -f '^ray::ServeReplica:adaptive-inference' >/dev/null; do sleep 1; done
             volumeMounts:
             - name: bootstrap
               mountPath: /home/ray/ray_bootstrap_config.yaml
