@@ -4,92 +4,67 @@ import asyncio
 import contextlib
 import json
 import tempfile
-import time
 from pathlib import Path
 
 import typer
 
 from adaptive.bench import recording
 from adaptive.bench.live import Arm, Sweep, run_sweep
-from adaptive.bench.load import Load, Workload
+from adaptive.bench.load import Workload
 from adaptive.bench.replay import Replay
+from adaptive.bench.report import Report, Result, Sample
 from adaptive.bench.scenario import load_scenario
 from benchmarks.common import PromptFiles, mixed_prompts, serving, target
+from benchmarks.turns import take_turns
 
 SERVERS_AT_ONCE = 3  # Beside ours, in 24 GB.
 # Tokens that were used before are now all but forbidden. The draft and its head know nothing of that.
 COLLAPSE = {"temperature": 0, "repetition_penalty": 50, "ignore_eos": True}
 
 
-def compare(ours, others, workload, sweep):
-    arms = [Arm("learned", ours.admin), *(Arm(name, server.admin) for name, server in others.items())]
-    report = asyncio.run(run_sweep(arms, workload, sweep, lambda: None))
-    for load in report.loads:
-        speeds = report.speeds(load)
-        print(
-            f"{load:g}:",
-            ", ".join(f"{arm} {speed:.1f} ({speeds['learned'] / speed:.3f}x)" for arm, speed in speeds.items()),
-            flush=True,
-        )
-    return report
+def collapse(servers, healthy, streams, seconds):
+    """From the first steps of each kind of traffic, so the time to adapt counts."""
+    during = take_turns(servers, Workload(healthy.prompts, options=COLLAPSE), streams, seconds)
+    target("in a collapse, over stock", during["learned"] / during["stock"], at_least=2)
+    target("in a collapse, over no speculation", during["learned"] / during["off"], at_least=0.93)
+    after = take_turns(servers, healthy, streams, seconds)
+    target("after it, over the better of them", after.pop("learned") / max(after.values()), at_least=0.97)
 
 
-async def after_change(server, workload, streams):
-    """Tokens a second, from 10 s after the traffic has changed."""
-    load, began = Load(server.url, workload, seed=0), time.monotonic()
-    async with load.running(streams, None, 0):
-        await asyncio.sleep(began + 10 - time.monotonic())
-        sample = await load.measure(8)
-    return sample.tokens / sample.seconds
-
-
-def collapse(ours, others, healthy, streams):
-    collapsed = Workload(healthy.prompts, healthy.max_tokens, COLLAPSE)
-    before = asyncio.run(after_change(ours, healthy, streams))
-    during = asyncio.run(after_change(ours, collapsed, streams))
-    after = asyncio.run(after_change(ours, healthy, streams))
-    stock, off = (asyncio.run(after_change(others[name], collapsed, streams)) for name in ("stock", "off"))
-    print(f"collapse at {streams}: learned {before:.1f}, {during:.1f}, {after:.1f}; stock {stock:.1f}; off {off:.1f}")
-    target("in a collapse, over stock", during / stock, at_least=2)
-    target("in a collapse, over no speculation", during / off, at_least=0.93)
-    target("after it, over before", after / before, at_least=0.97)
-
-
-def check_replay(ours, workload, report):
-    with tempfile.TemporaryDirectory() as folder:
-        path = asyncio.run(recording.record(ours.admin, workload, report, 40, Path(folder)))
-        replayed = Replay(load_scenario(path), path).run(["learned"])
+def check_replay(ours, workload, speeds, folder):
+    results = [Result.of("learned", load, [Sample(1, own["learned"])]) for load, own in speeds.items()]
+    report = Report("CPU", ours.model, "concurrency", results)
+    path = asyncio.run(recording.record(ours.admin, workload, report, 30, folder))
+    replayed = Replay(load_scenario(path), path).run(["learned"])
     for load in report.loads:
         live, simulated = (each.speeds(load)["learned"] for each in (report, replayed))
-        target(
-            f"replay's error at {load:g} ({simulated:.1f} against {live:.1f})", abs(simulated / live - 1), at_most=0.1
-        )
+        target(f"replay's error at {load} ({simulated:.1f}, live {live:.1f})", abs(simulated / live - 1), at_most=0.1)
 
 
 def main(
     files: PromptFiles = None,
     baselines: str = "off,stock,fixed:1,fixed:2,fixed:3,fixed:4,fixed:5,fixed:6,fixed:7",
     concurrency: str = "1,4,16,32",
-    rounds: int = 2,
-    seconds: float = 5,
+    seconds: float = 16,
     collapse_at: str = "16,32",
-    replay: bool = True,
+    record: Path | None = None,
 ):
-    workload, names = Workload(mixed_prompts(files)), baselines.split(",")
-    sweep = Sweep(json.loads(f"[{concurrency}]"), rounds=rounds, seconds=seconds)
-    ratios = {load: {} for load in sweep.loads}
-    with serving() as ours:
-        asyncio.run(run_sweep([Arm("warm-up", ours.admin)], workload, Sweep(sweep.loads, rounds=1), lambda: None))
+    workload, names, loads = Workload(mixed_prompts(files)), baselines.split(","), json.loads(f"[{concurrency}]")
+    ratios = {load: {} for load in loads}
+    with serving() as ours, tempfile.TemporaryDirectory() as folder:
+        warm_up = Sweep(loads, rounds=1, seconds=3)
+        asyncio.run(run_sweep([Arm("warm-up", ours.admin)], Workload(mixed_prompts(None)), warm_up, lambda: None))
         for first in range(0, len(names), SERVERS_AT_ONCE):
             with contextlib.ExitStack() as stack:
                 others = {name: stack.enter_context(serving(name)) for name in names[first : first + SERVERS_AT_ONCE]}
-                report = compare(ours, others, workload, sweep)
-                for load, own in ratios.items():
-                    own |= {name: report.speeds(load)["learned"] / report.speeds(load)[name] for name in others}
-                if first == 0 and replay:
-                    check_replay(ours, workload, report)
-                for streams in json.loads(f"[{collapse_at}]") if {"stock", "off"} <= others.keys() else ():
-                    collapse(ours, others, workload, streams)
+                servers = {"learned": ours, **others}
+                speeds = {load: take_turns(servers, workload, load, seconds) for load in loads}
+                for load, own in speeds.items():
+                    ratios[load] |= {name: own["learned"] / own[name] for name in others}
+                if {"stock", "off"} <= others.keys():
+                    check_replay(ours, workload, speeds, record or Path(folder))
+                    for streams in json.loads(f"[{collapse_at}]"):
+                        collapse({name: servers[name] for name in ("learned", "stock", "off")}, workload, streams, 10)
     for load, own in ratios.items():
         if "off" in own:
             target(f"at {load}, over no speculation", own.pop("off"), at_least=0.95)

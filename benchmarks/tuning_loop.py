@@ -1,10 +1,12 @@
 """CPU: a spoiled head is refitted live, and a captured profile is put to the test. Each is judged on other prompts."""
 
 import asyncio
-import json
-import os
+import contextlib
+import itertools
 import statistics
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import typer
@@ -13,16 +15,14 @@ from adaptive.artifacts.head import Head
 from adaptive.bench.live import Arm, Sweep, measure
 from adaptive.bench.load import Load, Workload
 from adaptive.bench.sampling import sample_fleet
-from adaptive.config import DEFAULT_CONFIG
-from adaptive.draft import TARGET_MODEL
 from benchmarks.common import PromptFiles, mixed_prompts, serving, target
-from benchmarks.cpu_step import ENGINE, tokenized
-from tests.support import engines
+from benchmarks.turns import take_turns
 
 STREAMS = 8
+REPORT_SECONDS = 5.5  # Until `/metrics` has every step.
 
 
-def under_load(server, prompts, work, streams=32):
+def under_load(server, prompts, work, streams=STREAMS):
     async def run():
         async with Load(server.url, Workload(prompts, max_tokens=128), seed=0).running(streams, None, 0):
             return await asyncio.to_thread(work)
@@ -50,18 +50,16 @@ def refit(server, seen, unseen, seconds):
     tensors = Head.read(server.admin.artifact("GET", "head", "checkpoint").content).tensors
     spoiled = Head({**tensors, "weight": np.random.default_rng(0).permutation(tensors["weight"], axis=1)})
     server.admin.artifact("PUT", "head", "spoiled", spoiled.to_bytes())
-    server.run("rollout", "start", "--head", "spoiled", "--now")
+    use("spoiled")()
     print(
-        under_load(server, seen, lambda: server.run("head", "fit", "--name", "refit", "--seconds", seconds), 16)[
-            "before"
-        ]
+        under_load(server, seen, lambda: server.run("head", "fit", "--name", "refit", "--seconds", seconds))["before"]
     )
     shipped, refitted, spoilt = speeds(server, unseen, [use("checkpoint"), use("refit"), use("spoiled")])
     print(f"under stock: shipped {shipped:.1f}, refitted {refitted:.1f}, spoiled {spoilt:.1f} tokens/s")
     target("refitted over shipped", refitted / shipped, at_least=0.97)
-    heads = under_load(
-        server, unseen, lambda: server.run("head", "eval", "checkpoint", "refit", "--seconds", seconds), 16
-    )["heads"]
+    heads = under_load(server, unseen, lambda: server.run("head", "eval", "checkpoint", "refit", "--seconds", seconds))[
+        "heads"
+    ]
     print({name: scores["all"] for name, scores in heads.items()})
     target("AUC lost", heads["checkpoint"]["all"]["auc"] - heads["refit"]["all"]["auc"], at_most=0.02)
     target("calibration error", heads["refit"]["all"]["calibration_error"], at_most=0.02)
@@ -69,71 +67,68 @@ def refit(server, seen, unseen, seconds):
 
 
 def specialise(server, prompts, seconds):
-    fit = under_load(server, prompts, lambda: server.run("head", "fit", "--name", "special", "--seconds", seconds), 16)
+    fit = under_load(server, prompts, lambda: server.run("head", "fit", "--name", "special", "--seconds", seconds))
     print(f"from the shipped head, on one file's prompts: {fit['before']} to {fit['after']}")
     target("Brier score, after over before", fit["after"]["brier"] / fit["before"]["brier"], at_most=1)
 
 
-def on_a_fresh_engine(profile, chats):
-    """Step errors of both profiles, the speed of the first requests, and what the tap costs."""
-    llm = engines.start(TARGET_MODEL, DEFAULT_CONFIG.speculation, **ENGINE, enable_prefix_caching=False)
-    llm.collective_rpc("adaptive_attach")
-    startup = json.dumps(llm.collective_rpc("adaptive_profile", args=(True,))[0]).encode()
-    costs = {"captured": engines.stage(llm, "profile", profile), "start-up": engines.stage(llm, "profile", startup)}
-    prompts = tokenized(llm, chats)
+def step_errors(server, prompts):
+    """The mean error of a step's predicted time, under each profile and at each of several loads."""
 
-    def run(streams, length=48):
-        began = time.perf_counter()
-        engines.generate(llm, prompts[:streams], max_tokens=length)
-        return time.perf_counter() - began
+    def totals():
+        time.sleep(REPORT_SECONDS)
+        return np.array([server.metric(f"adaptive_step_{name}_total") for name in ("error_seconds", "seconds")])
 
-    engines.steer(llm, "learned", cost=costs["captured"], keep=list(costs.values()))
-    first = run(STREAMS, 128)
-    errors = {}
-    for name, cost in costs.items():
-        engines.steer(llm, "learned", cost=cost, keep=list(costs.values()))
-        engines.drain(llm)
+    errors = {"captured": [], "start-up": []}
+    for name, own in errors.items():
+        server.run("rollout", "start", "--profile", name, "--now")
+        before = totals()
         for streams in (1, 3, 6, 12, 24):
-            run(streams)
-        steps = engines.drain(llm)[0].steps
-        errors[name] = np.median(np.abs(steps["predicted_ms"] / (steps["verify_ms"] + steps["draft_ms"]) - 1))
-    print(errors)
-    target("the captured profile's median error", errors["captured"], at_most=0.1)
-    target("over the start-up table's", errors["captured"] / errors["start-up"], at_most=0.5)
-    engines.steer(llm, "learned")
-    target("first requests over warmed-up speed", run(STREAMS, 128) / first, at_least=0.97)
+            under_load(server, prompts, lambda: time.sleep(2), streams)
+            after = totals()
+            own.append(float(np.divide(*(after - before))))
+            before = after
+    print({name: np.round(own, 3).tolist() for name, own in errors.items()})
+    captured, startup = map(statistics.median, errors.values())
+    target("the captured profile's median error", captured, at_most=0.1)
+    target("over the start-up table's", captured / startup, at_most=0.5)
 
 
-def sampling_cost(server, prompts):
-    """Windows with sampling on and off take turns under one load, at a fixed K so that the work is the same."""
-
-    def step_ms(is_on):
-        counted = [server.admin.request("GET", "/benchmark/counts").json()], time.perf_counter()
-        list(sample_fleet(server.admin, 3, False, lambda *_: None)) if is_on else time.sleep(3)
-        (before,), (after,) = counted[0][0].values(), server.admin.request("GET", "/benchmark/counts").json().values()
-        return (time.perf_counter() - counted[1]) / (after["drafted_tokens"][0] - before["drafted_tokens"][0])
-
-    async def run():
-        workload = Workload(prompts, 1000, {"temperature": 0, "ignore_eos": True, "max_tokens": 1900})
-        async with Load(server.url, workload, seed=0).running(STREAMS, None, 1):
-            return [[await asyncio.to_thread(step_ms, is_on) for is_on in (False, True, True, False)] for _ in range(3)]
-
-    server.run("rollout", "start", "--policy", "fixed:1", "--now")
-    ratios = [(b + c) / (a + d) for a, b, c, d in asyncio.run(run())]
-    target("sampling's cost, %", 100 * (statistics.median(ratios) - 1), at_most=3)
+def sampling_cost(servers, prompts):
+    """At a fixed K, so that the work is the same."""
+    for server in servers.values():
+        server.run("rollout", "start", "--policy", "fixed:1", "--now")
+    is_over = threading.Event()
+    chunks = sample_fleet(servers["fresh"].admin, 600, False, lambda *_: None)
+    with ThreadPoolExecutor(1) as pool, contextlib.closing(chunks):
+        sampled = pool.submit(lambda: sum(map(len, itertools.takewhile(lambda _: not is_over.is_set(), chunks))))
+        speeds = take_turns(servers, Workload(prompts), STREAMS, 20)
+        is_over.set()
+        target(f"the cost of {sampled.result()} samples, %", 100 * (1 - speeds["fresh"] / speeds["warm"]), at_most=3)
 
 
-def main(files: PromptFiles = None, seconds: int = 60):
+def on_a_fresh_replica(warm, prompts):
+    warm.run("profile", "capture", "--name", "captured", "--sweep")
+    with serving() as fresh:
+        fresh.admin.artifact("PUT", "profile", "captured", warm.admin.artifact("GET", "profile", "captured").content)
+        fresh.run("profile", "capture", "--name", "start-up", "--startup")
+        fresh.run("rollout", "start", "--profile", "captured", "--now")
+        servers = {"fresh": fresh, "warm": warm}
+        speeds = take_turns(servers, Workload(prompts), STREAMS, 10)
+        target("first requests over warmed-up speed", speeds["fresh"] / speeds["warm"], at_least=0.97)
+        step_errors(fresh, prompts)
+        sampling_cost(servers, prompts)
+
+
+def main(files: PromptFiles = None, seconds: int = 150, only: str = ""):
     prompts = mixed_prompts(files)
-    seen, unseen = prompts[: len(prompts) // 2], prompts[len(prompts) // 2 :]
+    seen, unseen = prompts[::2], prompts[1::2]
     with serving() as server:
-        server.run("profile", "capture", "--name", "captured", "--sweep")
-        profile = server.admin.artifact("GET", "profile", "captured").content
-        refit(server, seen, unseen, seconds)
-        specialise(server, mixed_prompts(files and files[:1]), seconds // 2)
-        sampling_cost(server, mixed_prompts(None))
-    os.environ.update(ADAPTIVE_DEVICE="cpu", TRITON_INTERPRET="1", VLLM_LOGGING_LEVEL="ERROR")
-    engines.isolated(on_a_fresh_engine, profile, unseen)
+        if only != "profile":
+            refit(server, seen, unseen, seconds)
+            specialise(server, mixed_prompts(files and files[:1]), 30)
+        if only != "head":
+            on_a_fresh_replica(server, unseen)
 
 
 if __name__ == "__main__":

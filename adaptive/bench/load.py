@@ -52,9 +52,9 @@ class Load:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(finished)
 
-    async def _request(self, max_tokens: int, may_be_cached: bool = False) -> None:
+    async def _request(self, messages: Messages, max_tokens: int, may_be_cached: bool = False) -> None:
         request = {
-            "messages": next(self._prompts),
+            "messages": messages,
             "max_tokens": max_tokens,
             **self._workload.options,
             "stream": True,
@@ -91,15 +91,27 @@ class Load:
         if prompt_tokens is not None or sample.tokens >= self._goal:
             self._progress.set()
 
-    async def _stream_after_stream(self, first_length: int) -> None:
-        await self._request(first_length, may_be_cached=True)
+    async def _stream_after_stream(self, first: Messages, first_length: int) -> None:
+        await self._request(first, first_length, may_be_cached=True)
         while True:
-            await self._request(self._workload.max_tokens)
+            await self._request(next(self._prompts), self._workload.max_tokens)
+
+    async def _start_streams(self, count: int) -> None:
+        firsts = list(itertools.islice(self._prompts, count))
+        # Into the cache first, so that the streams start together for every arm, not just for those after the first.
+        for messages in firsts:
+            self._spawn(self._request(messages, 1, may_be_cached=True))
+        await self._until(lambda: self.requests >= count, RAMP_SECONDS)
+        self.tokens = self.prompt_tokens = self.requests = 0
+        # Of all lengths, as in a load that has run for long.
+        for number, messages in enumerate(firsts, 1):
+            self._spawn(self._stream_after_stream(messages, -(-self._workload.max_tokens * number // count)))
+        await self._until(lambda: self.requests >= count, RAMP_SECONDS)
 
     async def _arrivals(self, rate: float) -> None:
         due = time.perf_counter()
         while True:
-            self._spawn(self._request(self._workload.max_tokens))
+            self._spawn(self._request(next(self._prompts), self._workload.max_tokens))
             due += self._random.expovariate(rate)
             await asyncio.sleep(due - time.perf_counter())
 
@@ -124,14 +136,9 @@ class Load:
             timeout=aiohttp.ClientTimeout(),
         ) as self._session:
             try:
-                # First requests of all lengths, as in a load that has run for long.
-                for stream in range(concurrency or 0):
-                    self._spawn(
-                        self._stream_after_stream(-(-self._workload.max_tokens * (stream + 1) // (concurrency or 1)))
-                    )
+                await self._start_streams(concurrency or 0)
                 if rate:
                     self._spawn(self._arrivals(rate))
-                await self._until(lambda: self.requests >= (concurrency or 0), RAMP_SECONDS)
                 await self._until(lambda: False, warm_seconds)
                 yield
             finally:

@@ -42,7 +42,9 @@ def serve_arguments(config: Config) -> argparse.Namespace:
             raise Mistake(("speculation", name), unknown(name, fields))
     parser = make_arg_parser(_Parser())
     flags = {canonical(flag): action for flag, action in parser._option_string_actions.items() if flag[1] == "-"}
-    options = {name: value for name, value in config.engine_options.items() if value is not None}
+    # Offline, vLLM would label its metrics with the path of the cached files.
+    options = {"served_model_name": config.model}
+    options |= {name: value for name, value in config.engine_options.items() if value is not None}
     # The base class, since vLLM's own `parse_args` would read dots and dashes in values as syntax.
     words = [word for name, value in options.items() for word in _words(name, value, flags)]
     arguments = argparse.ArgumentParser.parse_args(parser, words)

@@ -14,7 +14,7 @@ import pytest
 from huggingface_hub import snapshot_download
 
 from adaptive.draft import TARGET_MODEL
-from tests.support.servers import BIN, Server, need, user_environment
+from tests.support.servers import BIN, Server, need, user_environment, wait_for
 
 KEY = "a key with spaces"
 QUESTION = [{"role": "user", "content": "Explain what a prime number is."}]
@@ -144,6 +144,11 @@ def test_inference_needs_the_key(server, authorization):
 def test_other_routes_of_vllm_are_closed(server, route):
     for path in (f"/{route}", f"/v1/{route}", f"/v1/models/%2e%2e/%2e%2e/{route}"):
         assert server.http.post(path, json={"prompt": "a"}).status_code == 404
+
+
+def test_metrics_name_the_model_and_not_its_cached_files(server):
+    names = wait_for(lambda: {s.labels["model_name"] for s in server.samples() if "model_name" in s.labels}, 10, "them")
+    assert names == {TARGET_MODEL}
 
 
 def test_health_needs_no_key(server):

@@ -1,0 +1,41 @@
+"""Compares running servers on a machine whose speed drifts."""
+
+import asyncio
+import contextlib
+from collections import Counter
+
+from adaptive.bench.load import Load
+
+TURN_SECONDS = 2
+
+
+async def _take_turns(servers, workload, streams, seconds):
+    engines = {name: server.find("EngineCore")[0] for name, server in servers.items()}
+    loads = {name: Load(server.url, workload, seed=0) for name, server in servers.items()}
+    first, taken = next(iter(servers)), Counter()
+    async with contextlib.AsyncExitStack() as stack:
+        for name, load in loads.items():
+            stack.callback(engines[name].resume)
+            await stack.enter_async_context(load.running(streams, None, 0))
+            engines[name].suspend()
+        await asyncio.sleep(0.1)  # For chunks on their way.
+        began = {name: load.tokens for name, load in loads.items()}
+        while taken[first] < seconds:
+            goal = None
+            for name, load in loads.items():
+                engines[name].resume()
+                taken[name] += (await load.measure(TURN_SECONDS, goal)).seconds
+                engines[name].suspend()
+                goal = goal or load.tokens
+        speeds = {name: (load.tokens - began[name]) / taken[name] for name, load in loads.items()}
+    await asyncio.sleep(1)  # For the steps that were cut off.
+    return speeds
+
+
+def take_turns(servers, workload, streams, seconds):
+    """Tokens a second, by name. Each engine is stopped while the others catch up with the first one's text, so all meet
+    the same prompts and the same drift, and no stream has to start again."""
+    speeds = asyncio.run(_take_turns(servers, workload, streams, seconds))
+    first = next(iter(speeds.values()))
+    print(f"{streams}:", *(f"{name} {speed:.1f} ({first / speed:.3f}x)" for name, speed in speeds.items()), flush=True)
+    return speeds
