@@ -1,5 +1,6 @@
 """Refits a confidence head, or its temperatures. Only drafts that got a verdict are used: a trimmed one has none."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -67,13 +68,10 @@ class _Regression:
             for chunk in chunks
             for block in torch.from_numpy(chunk.features).view(torch.bfloat16).split(ROWS_AT_ONCE)
         ]
-        self._ends = np.cumsum([len(block) for block in self._blocks])
         self._has_bias = "bias" in current.tensors
-        moments = np.sum(
-            [[x.sum(0).numpy(), x.square().sum(0).numpy()] for x in map(torch.Tensor.float, self._blocks)],
-            axis=0,
-            dtype=float,
-        )
+        moments = np.zeros((2, self._blocks[0].shape[1]))
+        for _, features in self._in_float32():
+            moments += features.sum(0).numpy(), features.square_().sum(0).numpy()
         mean, square = moments / len(passed)
         self._centre = mean * self._has_bias
         self._spread = np.sqrt(np.maximum(square - self._centre**2, 0) + 1e-6 * square.mean())
@@ -83,6 +81,13 @@ class _Regression:
         )
         self._unit = 1.0
         self._unit = max(float(np.abs(self.logits(np.r_[1, 0, 0 * mean])).mean()), 1e-3)
+
+    def _in_float32(self) -> Iterator[tuple[slice, torch.Tensor]]:
+        """All through one buffer. A new one for each block would fragment the heap by twice the samples' size."""
+        buffer, first = torch.empty(ROWS_AT_ONCE, self._blocks[0].shape[1]), 0
+        for block in self._blocks:
+            yield slice(first, first + len(block)), buffer[: len(block)].copy_(block)
+            first += len(block)
 
     def _unpack(self, x: np.ndarray) -> tuple[np.ndarray, float]:
         correction, scale = x[2:] / self._spread, x[0] / self._unit
@@ -96,7 +101,7 @@ class _Regression:
     def logits(self, x: np.ndarray) -> np.ndarray:
         weight, bias = self._unpack(x)
         weights = torch.from_numpy(weight).float()
-        return torch.cat([block.float() @ weights for block in self._blocks]).numpy() + bias
+        return torch.cat([features @ weights for _, features in self._in_float32()]).numpy() + bias
 
     def solve(self, start: np.ndarray, used: np.ndarray, ridge: float) -> np.ndarray:
         passed, counted = torch.from_numpy(self._passed).float(), torch.from_numpy(used).float()
@@ -107,8 +112,7 @@ class _Regression:
             x = scaled * units
             weight, bias = self._unpack(x)
             weights, by_weight, logits = torch.from_numpy(weight).float(), torch.zeros(len(weight)), []
-            for block, end in zip(self._blocks, self._ends, strict=True):
-                rows, features = slice(end - len(block), end), block.float()
+            for rows, features in self._in_float32():
                 logits.append(features @ weights + bias)
                 by_weight.addmv_(features.T, (logits[-1].sigmoid() - passed[rows]) * counted[rows])
             z, gradient = torch.cat(logits).double().numpy(), by_weight.double().numpy()

@@ -1,9 +1,12 @@
 """The CPU platform's own promises."""
 
+import ctypes
+import os
 import subprocess
 import sys
 
 import numpy as np
+import torch
 
 from tests.support import engines
 from tests.support.servers import user_environment
@@ -36,6 +39,16 @@ def test_start_up_profiles_costs_and_serving_interprets_no_kernel(tiny_target, t
     assert counters["spec_decode_num_accepted_tokens"] > 0
     assert np.all(draft_ms > 0)
     assert 0.01 < verify_ms[1] < verify_ms[-1]
+
+
+def threads_once_started(model):
+    os.environ["ADAPTIVE_CPU_THREADS"] = "2"
+    engines.generate(engines.start(model), [[4] * 50])
+    return torch.get_num_threads(), ctypes.CDLL("libgomp.so.1").omp_get_max_active_levels()
+
+
+def test_a_rank_keeps_its_threads_and_nests_none(tiny_target):
+    assert engines.isolated(threads_once_started, tiny_target) == (2, 1)
 
 
 def test_the_platform_is_no_fallback():

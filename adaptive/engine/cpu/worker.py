@@ -2,6 +2,7 @@
 
 import vllm.v1.worker.cpu.shm  # noqa: F401  # isort: skip  # Stands in for streams and pinned memory, so it goes first.
 
+import ctypes
 import os
 import time
 from typing import Any
@@ -47,6 +48,16 @@ class EagerStepTimings(StepTimingCollector):
         super().record_batch(input_batch, True)
 
 
+def _set_threads(ranks: int) -> None:
+    cores = len(os.sched_getaffinity(0))
+    threads = int(os.environ.get("ADAPTIVE_CPU_THREADS", max(1, cores // ranks)))
+    os.environ["OMP_NUM_THREADS"] = str(threads)  # Or vLLM would drop to one thread once it has started.
+    numba.set_num_threads(min(threads, cores))
+    torch.set_num_threads(threads)
+    # Numba turns nested OpenMP on. MKL would then start new threads for each matmul within a prompt's attention.
+    ctypes.CDLL("libgomp.so.1").omp_set_max_active_levels(1)
+
+
 class TorchCpuWorker(CPUWorker):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         Worker.__init__(self, *args, **kwargs)  # CPUWorker's own needs ops that the wheel lacks.
@@ -60,10 +71,7 @@ class TorchCpuWorker(CPUWorker):
 
     def init_device(self) -> None:
         self.device = torch.device("cpu")
-        cores = len(os.sched_getaffinity(0))
-        threads = int(os.environ.get("ADAPTIVE_CPU_THREADS", max(1, cores // self.parallel_config.world_size)))
-        numba.set_num_threads(min(threads, cores))
-        torch.set_num_threads(threads)
+        _set_threads(self.parallel_config.world_size)
         init_worker_distributed_environment(
             self.vllm_config, self.rank, self.distributed_init_method, self.local_rank, "gloo"
         )
