@@ -47,7 +47,7 @@ class Fleet:
             num_gpus=0 if self._config.device == "cpu" else None,
             include_dashboard=False,
             object_store_memory=OBJECT_STORE_BYTES,
-            runtime_env={"worker_process_setup_hook": "deployments.serve_internals.keep_exporter_on_loopback"},
+            runtime_env={"worker_process_setup_hook": "deployments.serve_internals.keep_haproxy_on_loopback"},
             **quiet,
         )
         self.logs = Path(context.address_info["session_dir"]) / "logs"

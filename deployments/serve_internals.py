@@ -24,6 +24,9 @@ def keep_grpc_on_loopback() -> None:
         replica.add_port_to_grpc_server = lambda server, _: bind(server, f"{address}:0")
 
 
-def keep_exporter_on_loopback() -> None:
-    """For every worker of a local Ray: HAProxy's manager would open its metrics port on all interfaces."""
+def keep_haproxy_on_loopback() -> None:
+    """For every worker of a local Ray. HAProxy's manager would open its metrics port on all interfaces, and HAProxy
+    a socket to the name server."""
+    no_resolver = "global\n    httpclient.resolvers.disabled on"
+    haproxy.HAPROXY_CONFIG_TEMPLATE = haproxy.HAPROXY_CONFIG_TEMPLATE.replace("global", no_resolver, 1)
     haproxy.start_metrics_wsgi_server = functools.partial(haproxy.start_metrics_wsgi_server, addr="127.0.0.1")

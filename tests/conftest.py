@@ -1,8 +1,11 @@
 import os
+import signal
 
 # What users' processes would inherit, before this one is set up to import vLLM.
 os.environ.setdefault("TESTS_ORIGINAL_VARIABLES", " ".join(os.environ))
 os.environ.update(ADAPTIVE_DEVICE="cpu", TRITON_INTERPRET="1", NUMBA_THREADING_LAYER="omp")
+# A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_configure(config):

@@ -85,10 +85,10 @@ def read_profile(content: bytes) -> Profile:
         raise Refusal(f"The profile is not valid JSON: {error}") from None
     if isinstance(values, dict):
         # Published curves come with remarks, such as their source. No setting of ours is text, so none is lost so.
-        remarks = {
-            key: text for key, text in values.items() if isinstance(text, str) and key not in Profile.model_fields
-        }
-        values = {"notes": remarks, **{key: value for key, value in values.items() if key not in remarks}}
+        settings = Profile.model_fields.keys() - {"notes"}
+        remarks = {key: values.pop(key) for key in list(values) if isinstance(values[key], str) and key not in settings}
+        if isinstance(notes := values.setdefault("notes", {}), dict):
+            notes |= remarks
     try:
         return validate(Profile, values)
     except Mistake as mistake:

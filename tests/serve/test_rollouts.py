@@ -83,7 +83,7 @@ def verified_share(fleet):
 
     counts()  # Lets the steps that were under way finish.
     before = counts()
-    wait_for(lambda: time.sleep(0.5) or counts()[1] > before[1] + 2000, 60, "drafts")
+    wait_for(lambda: time.sleep(0.5) or counts()[1] > before[1] + 8000, 60, "drafts")
     after = counts()
     return (after[0] - before[0]) / (after[1] - before[1])
 
@@ -116,6 +116,7 @@ def test_the_budget_follows_a_profile_and_a_head_with_no_restart(fleet):
         assert descriptions(fleet) == ["policy stock, head scrambled, profile fair"] * 2
         scrambled = verified_share(fleet)
         fleet.run("rollout", "undo")
+    print(steep, scrambled, fair)
     assert steep < 0.05 < scrambled < fair - 0.1
     assert descriptions(fleet) == ["policy stock, head checkpoint, profile fair"] * 2
     assert fleet.find("VLLM::Worker") == workers != []

@@ -13,7 +13,7 @@ from deployments.local_ray import haproxy_environment, local_ray_environment
 from tests.support.servers import BIN, answers, free_port, kill_all, user_environment, wait_for, write_config
 
 # `ray start` has no option for what `ray.init` calls worker_process_setup_hook.
-LOOPBACK_ONLY = {"__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR": "deployments.serve_internals.keep_exporter_on_loopback"}
+LOOPBACK_ONLY = {"__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR": "deployments.serve_internals.keep_haproxy_on_loopback"}
 
 
 class Cluster(contextlib.ExitStack):

@@ -210,3 +210,8 @@ def test_a_benchmark_and_a_rollout_exclude_each_other(api, control):
     assert control.assignment("a").revision.policy == "learned"
     assert api.post("/admin/rollouts", json={"policy": "stock"}).status_code == 200
     assert borrow("x", policy="off") == 409
+
+
+def test_a_profile_keeps_its_remarks():
+    assert read_profile(profile(notes="a", source="b")).notes == {"notes": "a", "source": "b"}
+    assert read_profile(profile(notes={"why": "a"}, source="b")).notes == {"why": "a", "source": "b"}
