@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import tempfile
 from pathlib import Path
 
@@ -45,10 +46,12 @@ def main(
     files: PromptFiles = None,
     baselines: str = "off,stock,fixed:1,fixed:2,fixed:3,fixed:4,fixed:5,fixed:6,fixed:7",
     concurrency: str = "1,4,16,32",
-    seconds: float = 16,
+    seconds: float = 12,
     collapse_at: str = "16,32",
     record: Path | None = None,
 ):
+    # A core is left to the housekeeping of four servers, which would otherwise stall every matmul at random.
+    os.environ.setdefault("ADAPTIVE_CPU_THREADS", str(max(1, len(os.sched_getaffinity(0)) - 1)))
     workload, names, loads = Workload(mixed_prompts(files)), baselines.split(","), json.loads(f"[{concurrency}]")
     ratios = {load: {} for load in loads}
     with serving() as ours, tempfile.TemporaryDirectory() as folder:

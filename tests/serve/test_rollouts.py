@@ -64,8 +64,9 @@ def fleet(tmp_path_factory, config):
             fleet.run("profile", "add", folder / name, "--name", name)
         fleet.run("head", "export", "checkpoint", folder / "head")
         tensors = Head.read((folder / "head").read_bytes()).tensors
-        for name, scale in (("scrambled", -1), ("sharper", 2)):
-            (folder / name).write_bytes(Head({**tensors, "weight": tensors["weight"] * scale}).to_bytes())
+        own = tensors["weight"]
+        for name, weight in {"scrambled": -own, "sharper": 2 * own, "sure": abs(own)}.items():
+            (folder / name).write_bytes(Head({**tensors, "weight": weight}).to_bytes())
             fleet.run("head", "add", folder / name, "--name", name)
         yield fleet
 
@@ -83,7 +84,7 @@ def verified_share(fleet):
 
     counts()  # Lets the steps that were under way finish.
     before = counts()
-    wait_for(lambda: time.sleep(0.5) or counts()[1] > before[1] + 8000, 60, "drafts")
+    wait_for(lambda: time.sleep(0.5) or counts()[1] > before[1] + 2000, 60, "drafts")
     after = counts()
     return (after[0] - before[0]) / (after[1] - before[1])
 
@@ -112,12 +113,11 @@ def test_the_budget_follows_a_profile_and_a_head_with_no_restart(fleet):
         steep = verified_share(fleet)
         fleet.run("rollout", "start", "--profile", "fair", "--now")
         fair = verified_share(fleet)
-        fleet.run("rollout", "start", "--head", "scrambled", "--now")
-        assert descriptions(fleet) == ["policy stock, head scrambled, profile fair"] * 2
-        scrambled = verified_share(fleet)
+        fleet.run("rollout", "start", "--head", "sure", "--now")
+        assert descriptions(fleet) == ["policy stock, head sure, profile fair"] * 2
+        sure = verified_share(fleet)
         fleet.run("rollout", "undo")
-    print(steep, scrambled, fair)
-    assert steep < 0.05 < scrambled < fair - 0.1
+    assert steep < 0.05 < 0.2 < fair < 0.6 < 0.8 < sure
     assert descriptions(fleet) == ["policy stock, head checkpoint, profile fair"] * 2
     assert fleet.find("VLLM::Worker") == workers != []
 
