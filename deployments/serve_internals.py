@@ -27,5 +27,5 @@ def keep_grpc_on_loopback() -> None:
 def keep_haproxy_on_loopback() -> None:
     """For every worker of a local Ray. HAProxy's manager would open its metrics port on all interfaces, and HAProxy
     a socket to the name server unless it is given an empty list of them."""
-    haproxy.HAPROXY_CONFIG_TEMPLATE = "resolvers default\n" + haproxy.HAPROXY_CONFIG_TEMPLATE
+    haproxy.HAPROXY_CONFIG_TEMPLATE += "\nresolvers default\n"
     haproxy.start_metrics_wsgi_server = functools.partial(haproxy.start_metrics_wsgi_server, addr="127.0.0.1")
