@@ -19,11 +19,12 @@ def main():
     # Real hidden states are far from white: a few directions and a few coordinates dominate.
     directions, scales = torch.randn(32, WIDTH) / 6, torch.randn(WIDTH).exp()
     truth, chunks = 2 * torch.randn(WIDTH) / scales / WIDTH**0.5, []
-    for number in range(CHUNKS):
+    # Made first, or the heap would be left with a hole beside each chunk from the making of it.
+    for number, kept in enumerate(torch.empty(CHUNKS, ROWS, WIDTH, dtype=torch.bfloat16)):
         features = (torch.randn(ROWS, WIDTH) + torch.randn(ROWS, 32) @ directions) * scales
         passed = (torch.rand(ROWS) < (features @ truth).sigmoid()).numpy()
         verdicts = np.zeros(ROWS, int), np.ones(ROWS, bool), passed, (number * ROWS + np.arange(ROWS)) // 100
-        chunks.append(Samples(features.bfloat16().view(torch.uint16).numpy(), *verdicts))
+        chunks.append(Samples(kept.copy_(features).view(torch.uint16).numpy(), *verdicts))
     began = time.perf_counter()
     fit = fit_head(Head({"weight": truth.roll(1)[None].numpy()}), chunks)
     target("seconds", time.perf_counter() - began, at_most=60)
