@@ -31,9 +31,11 @@ def target(name, value, at_least=None, at_most=None):
 
 
 @contextlib.contextmanager
-def serving(arm="learned", **changes):
+def serving(arm="learned", environment=None, **engine):
     """The default server or, behind the same ingress, vLLM's own `off`, `fixed:K` or `stock`, without our extension."""
-    config = DEFAULT_CONFIG.model_dump(mode="json", exclude_defaults=True) | changes
+    config = DEFAULT_CONFIG.model_dump(mode="json", exclude_defaults=True)
+    config["engine"] |= engine
+    config["environment"] = environment or {}
     if arm == "off":
         del config["speculation"]
     elif arm == "stock":

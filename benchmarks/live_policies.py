@@ -13,33 +13,39 @@ from adaptive.bench import recording
 from adaptive.bench.live import Arm, Sweep, run_sweep
 from adaptive.bench.load import Workload
 from adaptive.bench.replay import Replay
-from adaptive.bench.report import Report, Result, Sample
 from adaptive.bench.scenario import load_scenario
 from benchmarks.common import PromptFiles, mixed_prompts, serving, target
 from benchmarks.turns import take_turns
 
 SERVERS_AT_ONCE = 3  # Beside ours, in 24 GB.
-# Tokens that were used before are now all but forbidden. The draft and its head know nothing of that.
-COLLAPSE = {"temperature": 0, "repetition_penalty": 50, "ignore_eos": True}
+CONFIDENCES = {"as the head has them": "", "all 0.9": "0.9"}
 
 
-def collapse(servers, healthy, streams, seconds):
-    """From the first steps of each kind of traffic, so the time to adapt counts."""
-    during = take_turns(servers, Workload(healthy.prompts, options=COLLAPSE), streams, seconds)
-    target("in a collapse, over stock", during["learned"] / during["stock"], at_least=2)
-    target("in a collapse, over no speculation", during["learned"] / during["off"], at_least=0.93)
-    after = take_turns(servers, healthy, streams, seconds)
-    target("after it, over the better of them", after.pop("learned") / max(after.values()), at_least=0.97)
+def collapse(servers, workload, streams, switch):
+    """Each phase is timed over its first 10 s, so the time to adapt counts."""
+    for name, confidence in CONFIDENCES.items():
+        switch.write_text(confidence)
+        during = take_turns(servers, workload, streams, 10)
+        switch.unlink()
+        target(f"in a collapse, confidences {name}, over stock", during["learned"] / during["stock"], at_least=2)
+        target("over no speculation", during["learned"] / during["off"], at_least=0.93)
+        after = take_turns(servers, workload, streams, 10)
+        target("after it, over the better of them", after.pop("learned") / max(after.values()), at_least=0.97)
 
 
 def check_replay(ours, workload, speeds, folder):
-    results = [Result.of("learned", load, [Sample(1, own["learned"])]) for load, own in speeds.items()]
-    report = Report("CPU", ours.model, "concurrency", results)
-    path = asyncio.run(recording.record(ours.admin, workload, report, 30, folder))
+    path = asyncio.run(recording.record(ours.admin, workload, list(speeds), 30, folder))
     replayed = Replay(load_scenario(path), path).run(["learned"])
-    for load in report.loads:
-        live, simulated = (each.speeds(load)["learned"] for each in (report, replayed))
+    for load, own in speeds.items():
+        live, simulated = own["learned"], replayed.speeds(load)["learned"]
         target(f"replay's error at {load} ({simulated:.1f}, live {live:.1f})", abs(simulated / live - 1), at_most=0.1)
+
+
+def collapsible(arm, switch):
+    if arm not in ("learned", "stock"):
+        return serving(arm)
+    environment = {"COLLAPSE_SWITCH": str(switch)}
+    return serving(arm, environment, worker_cls="benchmarks.collapsing_worker.CollapsingWorker")
 
 
 def main(
@@ -50,24 +56,25 @@ def main(
     collapse_at: str = "16,32",
     record: Path | None = None,
 ):
-    # A core is left to the housekeeping of four servers, which would otherwise stall every matmul at random.
-    os.environ.setdefault("ADAPTIVE_CPU_THREADS", str(max(1, len(os.sched_getaffinity(0)) - 1)))
+    os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])  # For the collapsing worker.
     workload, names, loads = Workload(mixed_prompts(files)), baselines.split(","), json.loads(f"[{concurrency}]")
     ratios = {load: {} for load in loads}
-    with serving() as ours, tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, collapsible("learned", switch := Path(folder, "collapse")) as ours:
         warm_up = Sweep(loads, rounds=1, seconds=3)
         asyncio.run(run_sweep([Arm("warm-up", ours.admin)], Workload(mixed_prompts(None)), warm_up, lambda: None))
         for first in range(0, len(names), SERVERS_AT_ONCE):
             with contextlib.ExitStack() as stack:
-                others = {name: stack.enter_context(serving(name)) for name in names[first : first + SERVERS_AT_ONCE]}
+                batch = names[first : first + SERVERS_AT_ONCE]
+                others = {name: stack.enter_context(collapsible(name, switch)) for name in batch}
                 servers = {"learned": ours, **others}
                 speeds = {load: take_turns(servers, workload, load, seconds) for load in loads}
                 for load, own in speeds.items():
                     ratios[load] |= {name: own["learned"] / own[name] for name in others}
                 if {"stock", "off"} <= others.keys():
                     check_replay(ours, workload, speeds, record or Path(folder))
+                    three = {name: servers[name] for name in ("learned", "stock", "off")}
                     for streams in json.loads(f"[{collapse_at}]"):
-                        collapse({name: servers[name] for name in ("learned", "stock", "off")}, workload, streams, 10)
+                        collapse(three, workload, streams, switch)
     for load, own in ratios.items():
         if "off" in own:
             target(f"at {load}, over no speculation", own.pop("off"), at_least=0.95)

@@ -2,30 +2,43 @@
 
 import asyncio
 import contextlib
+import signal
 from collections import Counter
+
+import psutil
 
 from adaptive.bench.load import Load
 
-TURN_SECONDS = 2
+TURN_SECONDS = 1
+
+
+def _signal(processes, number):
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
 
 
 async def _take_turns(servers, workload, streams, seconds):
-    engines = {name: server.find("EngineCore")[0] for name, server in servers.items()}
+    processes = {name: server.processes() for name, server in servers.items()}
     loads = {name: Load(server.url, workload, seed=0) for name, server in servers.items()}
     first, taken = next(iter(servers)), Counter()
     async with contextlib.AsyncExitStack() as stack:
         for name, load in loads.items():
-            stack.callback(engines[name].resume)
+            stack.callback(_signal, processes[name], signal.SIGCONT)
             await stack.enter_async_context(load.running(streams, None, 0))
-            engines[name].suspend()
+            # Only the engine, as Ray would not sit out the others' start.
+            _signal(servers[name].find("EngineCore"), signal.SIGSTOP)
         await asyncio.sleep(0.1)  # For chunks on their way.
         began = {name: load.tokens for name, load in loads.items()}
+        for own in processes.values():
+            _signal(own, signal.SIGSTOP)
         while taken[first] < seconds:
             goal = None
             for name, load in loads.items():
-                engines[name].resume()
-                taken[name] += (await load.measure(TURN_SECONDS, goal)).seconds
-                engines[name].suspend()
+                if goal is None or load.tokens < goal:
+                    _signal(processes[name], signal.SIGCONT)
+                    taken[name] += (await load.measure(TURN_SECONDS, goal)).seconds
+                    _signal(processes[name], signal.SIGSTOP)
                 goal = goal or load.tokens
         speeds = {name: (load.tokens - began[name]) / taken[name] for name, load in loads.items()}
     await asyncio.sleep(1)  # For the steps that were cut off.
@@ -33,7 +46,7 @@ async def _take_turns(servers, workload, streams, seconds):
 
 
 def take_turns(servers, workload, streams, seconds):
-    """Tokens a second, by name. Each engine is stopped while the others catch up with the first one's text, so all meet
+    """Tokens a second, by name. Each server is stopped while the others catch up with the first one's text, so all meet
     the same prompts and the same drift, and no stream has to start again."""
     speeds = asyncio.run(_take_turns(servers, workload, streams, seconds))
     first = next(iter(speeds.values()))

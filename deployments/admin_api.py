@@ -198,7 +198,7 @@ def _add_benchmark_routes(app: FastAPI, control: Control) -> None:
 
     @app.get("/benchmark/counts")
     async def token_counts() -> dict[str, dict[str, list[float]]]:
-        """Each replica's counts of drafted, verified and accepted tokens, as of now."""
+        """Each replica's counts of drafted blocks, and of drafted, verified and accepted tokens, as of now."""
         return await control.ask_all("counts")
 
     @app.post("/benchmark/trace")

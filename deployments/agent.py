@@ -186,7 +186,11 @@ class Agent:
                 self._trial = None
 
     async def _counts(self) -> dict[str, list[float]]:
-        return replica_metrics.token_counts(replica_metrics.vllm_metrics())
+        await self._drain()
+        counts = replica_metrics.token_counts(replica_metrics.vllm_metrics())
+        if self._tally:  # Blocks may be short. vLLM's own count includes the placeholders of skipped ones.
+            return {**counts, "blocks": [float(self._tally.totals["drafted"][0])]}
+        return {**counts, "blocks": [sum(counts["drafted_tokens"]) / max(1, len(counts["position_accepted_tokens"]))]}
 
     async def _trace(self, seconds: float) -> list[dict[str, Any]]:
         await self._drain()

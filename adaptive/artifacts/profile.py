@@ -2,11 +2,13 @@
 
 import itertools
 import json
+import operator
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
 from adaptive.artifacts.fingerprint import EngineIdentity, Fingerprint
+from adaptive.artifacts.trace import MAX_POSITIONS
 from adaptive.errors import Refusal
 from adaptive.yamlfile import Mistake, Section, validate
 
@@ -46,6 +48,9 @@ class Costs(Section):
     verify_per_prompt_token: Coefficient = 0.0
     draft_per_token: Coefficient = 0.0
     draft_per_context_token: Coefficient = 0.0
+    # Written only if set, since a profile is known by the digest of what is written.
+    draft_per_omitted_position: Annotated[Coefficient, Field(exclude_if=operator.not_)] = 0.0
+    draft_block_length: Annotated[int, Field(ge=0, le=MAX_POSITIONS, exclude_if=operator.not_)] = 0
     typical_context: Annotated[int, Field(ge=0, le=1 << 24)] = 0
     measured_tokens: Sizes = ()
     measured_requests: Sizes = ()

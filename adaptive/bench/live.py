@@ -79,8 +79,7 @@ async def measure(arm: Arm, load: Load, size: float, sweep: Sweep, until_tokens:
         return list(np.sum(gains, axis=0).tolist()) if gains else []
 
     sample.verified, sample.accepted = added("position_verified_tokens"), added("position_accepted_tokens")
-    # Not vLLM's count of drafts, which includes the placeholders of steps that skipped the drafter.
-    sample.blocks = sum(added("drafted_tokens")) / max(1, len(sample.verified))
+    sample.blocks = sum(added("blocks"))
     return sample
 
 

@@ -48,25 +48,29 @@ class Oracle:
 
     def __init__(self, world: World) -> None:
         self._costs, self._survival = world.costs, world.blocks.probabilities.cumprod(axis=1)
-        self._yields: dict[int, np.ndarray] = {}
-        self._tables: dict[tuple[Shape, bool], tuple[np.ndarray, np.ndarray]] = {}
+        self._yields: dict[tuple[int, int], np.ndarray] = {}
+        self._tables: dict[tuple[Shape, int], tuple[np.ndarray, np.ndarray]] = {}
 
-    def _options(self, shape: Shape, drafts: bool) -> tuple[np.ndarray, np.ndarray]:
-        if (requests := max(shape.offering, 1)) not in self._yields:
+    def _options(self, shape: Shape, drafts: int) -> tuple[np.ndarray, np.ndarray]:
+        requests = max(shape.offering, 1)
+        if (key := (requests, shape.length)) not in self._yields:
             rows = np.random.default_rng(0).integers(len(self._survival), size=(max(64, 16384 // requests), requests))
-            self._yields[requests] = np.r_[
-                0, np.sort(self._survival[rows].reshape(len(rows), -1)).mean(0)[::-1].cumsum()
-            ]
+            batches = np.sort(self._survival[rows, : shape.length].reshape(len(rows), -1))
+            self._yields[key] = np.r_[0, batches.mean(0)[::-1].cumsum()]
         if (shape, drafts) not in self._tables:
             times = np.array([self._costs.step_ms(shape, budget, drafts) for budget in range(shape.max_budget + 1)])
-            self._tables[shape, drafts] = shape.sampling + self._yields[requests][: len(times)], times
+            self._tables[shape, drafts] = shape.sampling + self._yields[key][: len(times)], times
         return self._tables[shape, drafts]
 
-    def plan(self, shape: Shape, steady: Shape) -> Plan:
-        drafting_rate = float(np.divide(*self._options(steady, True)).max())
-        plain_rate = steady.requests / self._costs.step_ms(steady, 0, False)
-        tokens, times = self._options(shape, drafting_rate > plain_rate)
-        return Plan(int((tokens - max(drafting_rate, plain_rate) * times).argmax()), drafting_rate > plain_rate)
+    def plan(self, shape: Shape, capped: Callable[[int], int]) -> Plan:
+        def rate(length: int) -> float:
+            steady = shape.decoding(shape.requests, length)
+            return float(np.divide(*self._options(steady._replace(max_budget=capped(steady.max_budget)), length)).max())
+
+        whole = self._survival.shape[1]
+        length = max(range(whole + 1) if self._costs.block_length else (0, whole), key=rate)
+        tokens, times = self._options(shape, length)
+        return Plan(int((tokens - rate(length) * times).argmax()), length)
 
 
 class Run:
@@ -95,10 +99,11 @@ class Run:
 
     def _plan(self, shape: Shape, drafts: np.ndarray) -> Plan:
         if self._arm == "oracle":
-            steady = shape.decoding(shape.requests, self._replay.positions)
-            return self._oracle.plan(shape, steady._replace(max_budget=self._capped(steady.max_budget)))
+            return self._oracle.plan(shape, self._capped)
         plan = self._policy.plan(shape, self._learned)
-        return Plan(self._stock.budget(shape, self._stale[: len(drafts)], drafts)) if plan.budget is None else plan
+        if plan.budget is None:
+            return plan._replace(budget=self._stock.budget(shape, self._stale[: len(drafts)], drafts))
+        return plan
 
     def _capped(self, drafts: int) -> int:
         return max(0, min(drafts, self._scenario.max_logits - self._streams))
@@ -120,9 +125,8 @@ class Run:
             remaining[finished], drafts[finished] = self._length, 0
         tokens = streams + starting * (self._scenario.prompt_tokens - 1)
         offered = int(drafts.sum())
-        shape = Shape(
-            streams, streams, tokens, streams * world.context, int(np.count_nonzero(drafts)), self._capped(offered)
-        )
+        offer = int(np.count_nonzero(drafts)), self._capped(offered), int(drafts.max())
+        shape = Shape(streams, streams, tokens, streams * world.context, *offer)
         plan = self._plan(shape, drafts)
         budget = plan.budget or 0
 
@@ -133,7 +137,7 @@ class Run:
         accepted = np.minimum(verified, world.blocks.accepted[rows])
         verify_ms = world.costs.verify_ms(shape, budget) * self._noise[step, 0]
         # `off` stands for a server with no drafter at all.
-        draft_ms = world.costs.drafter_ms(shape, budget, plan.draft) * self._noise[step, 1] * (self._arm != "off")
+        draft_ms = world.costs.drafter_ms(shape, budget, plan.drafts) * self._noise[step, 1] * (self._arm != "off")
 
         if self._arm == "stock":
             self._stale[:streams] = np.where(drafts[:, None], world.blocks.confidences[rows], 1)
@@ -147,7 +151,7 @@ class Run:
             )
         seconds, made = (verify_ms + draft_ms) / 1e3, int(np.minimum(accepted + 1, remaining).sum())
         remaining -= accepted + 1
-        drafts[:] = self._policy.max_drafts * plan.draft
+        drafts[:] = plan.drafts
         sample.seconds += seconds
         sample.tokens += made
         sample.user_seconds += seconds * (streams - starting)
@@ -190,6 +194,7 @@ class Replay:
         self.limits = streams, streams * max(self.positions + 1, scenario.prompt_tokens)
         truth = _profile(scenario.costs)
         curves = CostProfile(truth.verify_curve, truth.draft_curve, truth.cudagraph_limit)
+        curves = curves.with_short_blocks(truth.draft_block_length)
         startup = _profile(scenario.startup_costs) if scenario.startup_costs else curves
         world = World(CostModel(truth, *self.limits), blocks, scenario.context, startup)
         self.worlds = {0: world}

@@ -1,7 +1,7 @@
 """What a step costs, by its requests, tokens and context."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from adaptive.budget.steps import Outcome, Shape
 
 # How far each linear term might have to go before it adds a whole small step. Only their order of magnitude matters.
 DOUBLING_REQUESTS, DOUBLING_CONTEXT, DOUBLING_ATTENDED, DOUBLING_TOKENS = 400, 30_000, 300_000, 200
+DOUBLING_POSITIONS = 20
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,18 @@ class CostProfile:
     verify_per_prompt_token: float = 0.0  # Negative as a rule, as these need no logits.
     draft_per_token: float = 0.0
     draft_per_context_token: float = 0.0
+    draft_per_omitted_position: float = 0.0  # Negative as a rule.
+    # If set, `draft_curve` is for blocks this long, and a shorter block costs what as many tokens in whole ones would.
+    draft_block_length: int = 0
     typical_context: int = 0  # Of one request.
     # The sizes of the two curves that were timed. The rest are extrapolated.
     measured_tokens: Sequence[int] = ()
     measured_requests: Sequence[int] = ()
+
+    def with_short_blocks(self, whole: int) -> "CostProfile":
+        """For a start-up profile, which times whole blocks only: a hopeful guess, so that shorter ones get tried."""
+        saving = self.draft_curve[0][1] / (whole + 1)
+        return replace(self, draft_block_length=whole, draft_per_omitted_position=-saving) if whole else self
 
     def as_two_curves(self) -> tuple[Points, Points]:
         """The draft and verify curves that vLLM takes, with the linear terms added in at the typical context."""
@@ -53,7 +62,7 @@ class CostModel:
 
     def __init__(self, profile: CostProfile, max_requests: int, max_tokens: int, pinned: bool = False) -> None:
         self.pinned, self.graph_limit = pinned, profile.cudagraph_limit
-        self._typical_context = float(profile.typical_context)
+        self.block_length, self._typical_context = profile.draft_block_length, float(profile.typical_context)
         verify_ms, draft_ms = profile.verify_curve[0][1], profile.draft_curve[0][1]
         self._verify = Curve(
             profile.verify_curve,
@@ -71,8 +80,8 @@ class CostModel:
             profile.draft_curve,
             0,
             max_requests,
-            (profile.draft_per_token, profile.draft_per_context_token),
-            (draft_ms / DOUBLING_TOKENS, draft_ms / DOUBLING_CONTEXT),
+            (profile.draft_per_token, profile.draft_per_context_token, profile.draft_per_omitted_position),
+            (draft_ms / DOUBLING_TOKENS, draft_ms / DOUBLING_CONTEXT, draft_ms / DOUBLING_POSITIONS),
             least_error_ms=verify_ms / 20,
         )
         self._skip = Curve(profile.skip_curve, 0, max_tokens, least_error_ms=max(draft_ms, verify_ms / 20))
@@ -80,22 +89,25 @@ class CostModel:
     def verify_ms(self, shape: Shape, budget: int) -> float:
         return self._verify.predict(shape.tokens + budget, _verify_terms(shape, budget))
 
-    def drafter_ms(self, shape: Shape, budget: int, drafts: bool) -> float:
+    def _draft_point(self, shape: Shape, budget: int, drafts: int) -> tuple[float, tuple[float, ...]]:
+        whole = max(self.block_length, drafts)
+        return shape.requests * drafts / whole, (shape.tokens + budget, shape.context, whole - drafts)
+
+    def drafter_ms(self, shape: Shape, budget: int, drafts: int) -> float:
         if drafts:
-            return self._draft.predict(shape.requests, (shape.tokens + budget, shape.context))
+            return self._draft.predict(*self._draft_point(shape, budget, drafts))
         return self._skip.predict(shape.tokens + budget)
 
-    def step_ms(self, shape: Shape, budget: int, drafts: bool) -> float:
+    def step_ms(self, shape: Shape, budget: int, drafts: int) -> float:
         return self.verify_ms(shape, budget) + self.drafter_ms(shape, budget, drafts)
 
-    def options(self, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
-        """The budgets worth comparing, from 0 up, and the time of a step that verifies each and drafts again."""
+    def options(self, shape: Shape, drafts: int) -> tuple[np.ndarray, np.ndarray]:
+        """The budgets worth comparing, from 0 up, and the time of a step that verifies each and then drafts."""
         sizes, times = self._verify.between(shape.tokens, shape.tokens + shape.max_budget)
         budgets = sizes - shape.tokens
-        per_token = self._verify.coefficients.item(2) * shape.context / shape.requests + self._draft.coefficients.item(
-            0
-        )
-        times += budgets * per_token + (self._verify.linear(_verify_terms(shape, 0)) + self.drafter_ms(shape, 0, True))
+        attention = self._verify.coefficients.item(2) * shape.context / shape.requests
+        fixed = self._verify.linear(_verify_terms(shape, 0)) + self.drafter_ms(shape, 0, drafts)
+        times += budgets * (attention + self._draft.coefficients.item(0)) + fixed
         # Monotone by lowering, not by raising as vLLM does: one slow size then doesn't spoil all those above it.
         return budgets, np.maximum(np.minimum.accumulate(times[::-1])[::-1], SHORTEST_MS)
 
@@ -114,8 +126,8 @@ class CostModel:
         shape, budget = outcome.shape, outcome.plan.budget or 0
         self._typical_context += 0.02 * (shape.context / shape.requests - self._typical_context)
         self._verify.learn(shape.tokens + budget, _verify_terms(shape, budget), outcome.verify_ms)
-        if outcome.plan.draft:
-            self._draft.learn(shape.requests, (shape.tokens + budget, shape.context), outcome.draft_ms)
+        if outcome.plan.drafts:
+            self._draft.learn(*self._draft_point(shape, budget, outcome.plan.drafts), outcome.draft_ms)
         else:
             self._skip.learn(shape.tokens + budget, (), outcome.draft_ms)
 
@@ -135,6 +147,7 @@ class CostModel:
             draft_curve=points(self._draft),
             cudagraph_limit=self.graph_limit,
             skip_curve=points(self._skip),
+            draft_block_length=self.block_length,
             typical_context=round(self._typical_context),
             measured_tokens=self._verify.sizes[self._verify.visits > 0].tolist(),
             measured_requests=self._draft.sizes[self._draft.visits > 0].tolist(),

@@ -16,7 +16,7 @@ SHAPE_DOUBLINGS = 1.5
 # Doubt returns with each step learned from, as this share of the above. So no size is ruled out for good.
 DRIFT = 2e-6
 DRIFT_EVERY = 16
-SCALE_DRIFT = 1e-5
+SCALE_DRIFT = 1e-4
 SURPRISES_FOR_A_CHANGE = 4
 SHORTEST_MS = 1e-3
 
@@ -75,7 +75,7 @@ class Curve:
         doubt[:knots, :knots] = self._relative_doubt * np.outer(scale, scale)
         return doubt
 
-    def _locate(self, size: int) -> tuple[int, float]:
+    def _locate(self, size: float) -> tuple[int, float]:
         """The knot at or above `size`, and the weight of the one below it."""
         above = min(bisect.bisect_left(self._size_list, size), len(self._size_list) - 1)
         high = self._size_list[above]
@@ -83,7 +83,7 @@ class Curve:
             return above, 0.0
         return above, (high - size) / (high - self._size_list[above - 1])
 
-    def at(self, size: int) -> float:
+    def at(self, size: float) -> float:
         above, below_weight = self._locate(size)
         return self.times.item(above) * (1 - below_weight) + self.times.item(above - 1) * below_weight
 
@@ -102,10 +102,10 @@ class Curve:
     def linear(self, terms: Sequence[float]) -> float:
         return sum(map(float.__mul__, self.coefficients.tolist(), map(float, terms)))
 
-    def predict(self, size: int, terms: Sequence[float] = ()) -> float:
+    def predict(self, size: float, terms: Sequence[float] = ()) -> float:
         return max(self.at(size) + self.linear(terms), SHORTEST_MS)
 
-    def features(self, size: int, terms: Sequence[float]) -> np.ndarray:
+    def features(self, size: float, terms: Sequence[float]) -> np.ndarray:
         above, below_weight = self._locate(size)
         features = np.zeros(len(self.weights))
         features[above - 1], features[len(self.times) :] = below_weight, terms
@@ -116,7 +116,7 @@ class Curve:
         """The standard error of each row of `features` times the weights."""
         return np.sqrt(np.maximum(((features @ self._covariance) * features).sum(axis=-1), 0))
 
-    def learn(self, size: int, terms: Sequence[float], measured_ms: float) -> None:
+    def learn(self, size: float, terms: Sequence[float], measured_ms: float) -> None:
         features = self.features(size, terms)
         spread = self._covariance @ features
         doubt, predicted = float(features @ spread), float(features @ self.weights)
@@ -128,8 +128,8 @@ class Curve:
         self.weights += gain * error
         self._covariance -= gain[:, None] * spread
         self.visits[self._locate(size)[0]] += 1
-        if doubt < noise:
-            self._noise = max(self._noise + 0.02 * (min(error**2 / level**2, 9 * self._noise) - self._noise), 0.003**2)
+        if doubt < noise and error < 0:  # From fast steps alone, or frequent stalls would drown out every lesson.
+            self._noise = max(self._noise + 0.04 * (min(error**2 / level**2, 9 * self._noise) - self._noise), 0.003**2)
 
         direction = (1 if error > 0 else -1) if is_surprise else 0
         self._surprises = self._surprises + direction if self._surprises * direction > 0 else direction

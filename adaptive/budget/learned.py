@@ -1,4 +1,4 @@
-"""The `learned` policy: the budget with the most tokens per millisecond, or no drafting at all."""
+"""The `learned` policy: the block length and budget with the most tokens per millisecond, or no drafting at all."""
 
 from typing import NamedTuple
 
@@ -11,10 +11,12 @@ from adaptive.budget.steps import Outcome, Plan, Shape
 WARM_UP_STEPS = 8  # Of drafting, whatever the start-up profile says.
 SWITCH_MARGIN = 0.005
 # Shares of the running time that may be lost to each kind of learning.
-PROBE_SHARE, EXPLORATION_SHARE, LABEL_SHARE = 0.012, 0.02, 0.001
+PROBE_SHARE, EXPLORATION_SHARE, LABEL_SHARE, WHOLE_BLOCK_SHARE = 0.012, 0.02, 0.001, 0.002
 OPTIMISM = 2.0  # Standard errors.
 EXPLORE_EVERY, LABEL_EVERY, PROBE_EVERY = 8, 64, 12  # Steps, at the least.
 PROBE_BUDGET = 8
+LENGTH_EVERY = 8  # Steps for which a block length stands, at the same number of requests.
+WHOLE_BLOCKS_FIRST = 16
 PROMISING_SURPRISE = 2.0
 
 
@@ -36,27 +38,52 @@ class LearnedPolicy:
         self._steps = self._unlearned_steps = 0
         self._next_exploration = self._next_labels = self._last_probe = 0
         self._probing = False
+        self._length, self._length_chosen_for, self._last_whole_block = acceptance.positions, (0, 0), 0
 
-    def prospects(self, shape: Shape) -> Prospects:
-        budgets, times = self.costs.options(shape)
-        tokens = shape.sampling + self.acceptance.expected(max(shape.offering, 1), budgets)
+    def prospects(self, shape: Shape, drafts: int) -> Prospects:
+        budgets, times = self.costs.options(shape, drafts)
+        tokens = shape.sampling + self.acceptance.expected(max(shape.offering, 1), shape.length, budgets)
         return Prospects(budgets, tokens, times, int((tokens / times).argmax()))
 
-    def rates(self, shape: Shape) -> tuple[float, float]:
-        """Tokens per millisecond of a decoding `shape`, with drafts and without."""
-        return self.prospects(shape).rate, shape.requests / self.costs.step_ms(shape, 0, drafts=False)
+    def _rates_by_length(self, shape: Shape, requests: int) -> dict[int, float]:
+        whole = self.acceptance.positions
+        may_shorten = self.costs.block_length and self._may_skip and self.acceptance.whole_blocks >= WHOLE_BLOCKS_FIRST
+        lengths = range(whole, 0, -1) if may_shorten else [whole]
+        return {length: self.prospects(shape.decoding(requests, length), length).rate for length in lengths}
+
+    def best_rate(self, shape: Shape, requests: int) -> float:
+        """Tokens per millisecond of that many decoding requests, with drafts or without."""
+        plain_rate = requests / self.costs.step_ms(shape.decoding(requests, 0), 0, 0)
+        return max(plain_rate, *self._rates_by_length(shape, requests).values())
+
+    def _choose_length(self, shape: Shape) -> int:
+        occasion = shape.sampling, self._steps // LENGTH_EVERY
+        if self.costs.block_length and occasion != self._length_chosen_for:
+            rates = self._rates_by_length(shape, shape.sampling)
+            self._length, self._length_chosen_for = max(rates, key=rates.__getitem__), occasion
+        return self._length
+
+    def _next_block(self, decoding: Shape, steady: Prospects) -> int:
+        """Now and then a whole one, to know what the positions that are left out would bring."""
+        whole, length = self.acceptance.positions, decoding.length
+        if length < whole:
+            extra_ms = self.costs.drafter_ms(decoding, 0, whole) - self.costs.drafter_ms(decoding, 0, length)
+            lost_steps = extra_ms / steady.times.item(steady.best)
+            if self._steps - self._last_whole_block < max(LENGTH_EVERY, lost_steps / WHOLE_BLOCK_SHARE):
+                return length
+        self._last_whole_block = self._steps
+        return whole
 
     def plan(self, shape: Shape) -> Plan:
         self._steps += 1
         if not shape.sampling:
-            return Plan(0, draft=not self._may_skip)
-        if not self.acceptance.is_known:
-            return Plan(min(shape.max_budget, 2 * shape.offering), exploring=True)
-        decoding = shape.decoding(shape.sampling, self.acceptance.positions)
-        if is_decoding := shape.tokens == shape.offering:
-            decoding = shape
-        steady = self.prospects(decoding)
-        plain_rate = decoding.requests / self.costs.step_ms(decoding, 0, drafts=False)
+            return Plan(0, 0 if self._may_skip else self.acceptance.positions)
+        if not self.acceptance.whole_blocks:
+            return Plan(min(shape.max_budget, 2 * shape.offering), self.acceptance.positions, exploring=True)
+        length, is_decoding = self._choose_length(shape), shape.tokens == shape.offering
+        decoding = shape if is_decoding and shape.length == length else shape.decoding(shape.sampling, length)
+        steady = self.prospects(decoding, length)
+        plain_rate = decoding.requests / self.costs.step_ms(decoding, 0, 0)
         margin = -SWITCH_MARGIN if self.drafting else SWITCH_MARGIN
         pays = steady.rate > plain_rate * (1 + margin)
         self.drafting = pays or not self._may_skip or self._steps <= WARM_UP_STEPS
@@ -65,7 +92,7 @@ class LearnedPolicy:
         if shape.max_budget:
             # Time is worth what decoding would make of it. A step's own ratio would make drafts beside a prompt free.
             rate = steady.rate if self.drafting else plain_rate
-            now = steady if is_decoding else self.prospects(shape)
+            now = steady if decoding is shape else self.prospects(shape, length)
             gains = now.tokens - rate * now.times
             choice = best = int(gains.argmax())
             if self._probing:
@@ -76,7 +103,8 @@ class LearnedPolicy:
                 choice = self._explore(shape, now, best, plain_rate)
             budget, exploring = now.budgets.item(choice), self._probing or choice != best
         self._probing = not self.drafting and self._is_time_to_probe(steady, plain_rate)
-        return Plan(budget, self.drafting or self._probing, exploring or self._probing)
+        drafts = self._next_block(decoding, steady) if self.drafting or self._probing else 0
+        return Plan(budget, drafts, exploring or self._probing)
 
     def _optimistic(self, shape: Shape, now: Prospects, best: int, plain_ms: float | None = None) -> tuple[int, float]:
         """The option that might be best, given the doubt about its cost, and by what share it might win."""

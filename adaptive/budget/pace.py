@@ -30,7 +30,7 @@ class Pace:
             return self._max_requests
 
         def modelled_ms(streams: int) -> float:
-            return streams / max(learned.rates(shape.decoding(streams, learned.acceptance.positions)))
+            return streams / learned.best_rate(shape, streams)
 
         usual_streams = max(1, round(self._user_ms / self._elapsed_ms))
         correction = self._user_ms / self._tokens / modelled_ms(usual_streams)

@@ -22,4 +22,4 @@ class Policy:
         """`shape` counts no more than `max_drafts` drafts for a request."""
         if self.name == "learned":
             return learned.plan(shape)
-        return Plan(None if self.name == "stock" else shape.max_budget, draft=self.max_drafts > 0)
+        return Plan(None if self.name == "stock" else shape.max_budget, self.max_drafts)

@@ -17,16 +17,17 @@ class Shape(NamedTuple):
     context: int  # Cached tokens, over all requests.
     offering: int = 0  # Requests that have drafts.
     max_budget: int = 0  # Their drafts, or as many as the sampler can take.
+    length: int = 0  # The most drafts that one of them has.
 
-    def decoding(self, requests: int, drafts_each: int) -> "Shape":
+    def decoding(self, requests: int, length: int) -> "Shape":
         """A step with no prompt in it, at this one's context length."""
         context = self.context * requests // self.requests
-        return Shape(requests, requests, requests, context, requests, requests * drafts_each)
+        return Shape(requests, requests, requests, context, requests, requests * length, length)
 
 
 class Plan(NamedTuple):
     budget: int | None  # None leaves it to vLLM's own rule.
-    draft: bool = True  # Whether to draft for the next step.
+    drafts: int  # For each request, for the next step. 0 skips the drafter.
     exploring: bool = False
 
 
@@ -37,7 +38,7 @@ class Outcome(NamedTuple):
     plan: Plan
     verify_ms: float  # From the end of the step before, so scheduling and sampling count.
     draft_ms: float
-    confidences: np.ndarray  # [rows, K], before calibration.
+    confidences: np.ndarray  # [rows, K], before calibration. Those past `shape.length` mean nothing.
     verified: np.ndarray
     accepted: np.ndarray
 

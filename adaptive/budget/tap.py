@@ -38,12 +38,13 @@ class Tap:
             self._samples.clear()
             self._bytes = 0
 
-    def read(self, hidden: Tensor, markov: Tensor) -> None:
+    def read(self, hidden: Tensor, markov: Tensor, length: int) -> None:
         """Called where the head is. A CUDA graph replays the copies that it captured, so there they always run."""
         if self._is_captured or self.is_on:
-            rows, split = self._latest.flatten(0, 1)[: len(hidden)], hidden.shape[1]
-            rows[:, :split].copy_(hidden)
-            rows[:, split:].copy_(markov[:, : rows.shape[1] - split])  # Nothing, if the head takes no Markov input.
+            blocks, split = self._latest[: len(hidden) // length, :length], hidden.shape[1]
+            blocks[..., :split].copy_(hidden.unflatten(0, (-1, length)))
+            # Nothing, if the head takes no Markov input.
+            blocks[..., split:].copy_(markov[:, : blocks.shape[2] - split].unflatten(0, (-1, length)))
 
     def proposed(self, requests: np.ndarray, step: int) -> None:
         """Starts the copy of some requests' blocks to the host. It lands before their verdicts do."""

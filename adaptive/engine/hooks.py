@@ -98,7 +98,7 @@ def _tap_head(runner: Any) -> None:
         compute_confidence = runner.speculator.model.compute_confidence
 
         def tapped(hidden: Tensor, markov_embed: Tensor) -> Tensor:
-            tap.read(hidden, markov_embed)
+            tap.read(hidden, markov_embed, runner.speculator.num_speculative_steps)
             return compute_confidence(hidden, markov_embed)
 
         runner.speculator.model.compute_confidence = tapped
@@ -129,13 +129,14 @@ class Runner:
         self.startup_tables = self._manager.cost_tables
         draft_curve, verify_curve = self._manager.startup_curves
         has_graphs = bool(runner.cudagraph_manager.graphs)
+        self._may_shorten: bool = getattr(runner, "drafts_short_blocks", False)  # The CPU platform sets it.
         self.startup_profile = CostProfile(
             verify_curve,
             draft_curve,
             self._manager._cudagraph_limit * has_graphs,
             measured_tokens=[size for size, _ in verify_curve],
             measured_requests=[size for size, _ in draft_curve],
-        )
+        ).with_short_blocks(self.positions * self._may_shorten)
         # Data-parallel ranks of an MoE drafter meet in collectives, so none may skip it alone.
         self.may_skip: bool = runner.dp_size == 1
         self.head = _head_of(runner)
@@ -168,8 +169,9 @@ class Runner:
             if manager.decision is None:  # vLLM asks for a budget only if drafts are scheduled.
                 tokens = state.input_batch.num_scheduled_tokens
                 manager.decide(tokens, np.zeros_like(tokens), state.input_batch.idx_mapping_np)
-            if not manager.decision.draft and self.may_skip:
-                state = runner.execute_model_state = state._replace(num_spec_tokens_to_schedule=0)
+            drafts = manager.decision.drafts
+            if drafts < state.num_spec_tokens_to_schedule and self.may_skip and (self._may_shorten or not drafts):
+                state = runner.execute_model_state = state._replace(num_spec_tokens_to_schedule=drafts)
             manager.drafts_proposed = state.num_spec_tokens_to_schedule
             return output
 

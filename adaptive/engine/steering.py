@@ -51,7 +51,7 @@ class Decision(NamedTuple):
     arm: int
     max_drafts: int
     budget: int | None
-    draft: bool
+    drafts: int
 
 
 class Note(NamedTuple):
@@ -132,7 +132,8 @@ class Steering:
             except Exception:
                 self._fault("plan")
             if self._faulted:
-                decision, self._faulted, self._note = Decision(0, self._positions, None, True), False, None
+                decision = Decision(0, self._positions, None, self._positions)
+                self._faulted, self._note = False, None
         agreed = Decision(*self._broadcast(decision and tuple(decision)))
         self._activate(self.arms[agreed.arm])
         return agreed, drafts if agreed.max_drafts == self._positions else np.minimum(drafts, agreed.max_drafts)
@@ -150,14 +151,14 @@ class Steering:
         if arm.policy.max_drafts < self._positions:
             drafts = np.minimum(drafts, arm.policy.max_drafts)
         max_budget = max(0, min(int(drafts.sum()), self._max_logits - requests))
-        shape = Shape(*sizes, int(np.count_nonzero(drafts)), max_budget)
+        shape = Shape(*sizes, int(np.count_nonzero(drafts)), max_budget, int(drafts.max()))
         plan = arm.policy.plan(shape, arm.learned)
         if not 0 <= (plan.budget or 0) <= max_budget:
             raise ValueError(f"a budget of {plan.budget} for {max_budget} drafts")
         self._note = Note(
             self._steps, arm, shape, plan, turn, drafts, batch.contexts, self._request_numbers[batch.slots]
         )
-        return Decision(turn.arm, arm.policy.max_drafts, plan.budget, plan.draft)
+        return Decision(turn.arm, arm.policy.max_drafts, plan.budget, plan.drafts)
 
     def verified(self, slots: Tensor, num_sampled: Tensor, num_rejected: Tensor) -> None:
         if self._note:
@@ -169,6 +170,8 @@ class Steering:
     def proposed(self, confidences: Tensor, slots: Tensor, host_slots: np.ndarray, drafts: int, budget: int) -> Tensor:
         """Ends the step. Returns the confidences that rank the new drafts."""
         self._real_drafts[host_slots] = drafts
+        if 0 < drafts < self._positions:
+            confidences[:, drafts:] = 0  # Left over from an earlier block.
         try:
             if drafts and self._is_leader:
                 confidences = self._calibrated(confidences, slots)
@@ -177,7 +180,7 @@ class Steering:
             else:
                 confidences = calibrate_on_device(confidences, None)
             if note := self._note:
-                self._recorder.end(note._replace(plan=Plan(budget, drafts > 0, note.plan.exploring)))
+                self._recorder.end(note._replace(plan=Plan(budget, drafts, note.plan.exploring)))
             return confidences
         except Exception:
             self._fault("proposed")
@@ -221,7 +224,7 @@ class Steering:
         accepted = np.maximum(rows[:, -2] - 1, 0)
         shape, plan, learned = note.shape, note.plan, note.arm.learned
         outcome = Outcome(shape, plan, verify_ms, draft_ms, rows[:, :-2], accepted + rows[:, -1], accepted)
-        predictions = learned.costs.step_ms(shape, plan.budget or 0, plan.draft), self._live_costs.verify_ms(shape, 0)
+        predictions = learned.costs.step_ms(shape, plan.budget or 0, plan.drafts), self._live_costs.verify_ms(shape, 0)
         self.journal.add(
             outcome, note.turn, int(note.drafts.sum()), predictions, note.contexts[kept], note.requests[kept]
         )

@@ -12,8 +12,8 @@ from adaptive.budget.windows import Turn
 MAX_STEPS = 4096  # The replica drains about once a second. If it stops, the oldest steps go.
 
 STEP = np.dtype(
-    [(name, "i8") for name in ("requests", "sampling", "tokens", "context", "offering", "max_budget")]
-    + [("budget", "i8"), ("drafted", "?"), ("exploring", "?")]
+    [(name, "i8") for name in ("requests", "sampling", "tokens", "context", "offering", "max_budget", "length")]
+    + [("budget", "i8"), ("drafted", "i8"), ("exploring", "?")]
     + [("arm", "i1"), ("window", "i8"), ("counts", "?"), ("switched", "?")]
     + [("offered", "i8"), ("blocks", "i8"), ("accepted", "i8")]
     + [(name, "f8") for name in ("verify_ms", "draft_ms", "predicted_ms", "plain_ms")]

@@ -42,7 +42,7 @@ def _step_totals(steps: np.ndarray, graph_limit: int) -> Totals:
         "drafter_seconds": steps["draft_ms"].sum() / 1e3,
         "predicted_seconds": steps["predicted_ms"].sum() / 1e3,
         "error_seconds": np.abs(steps["predicted_ms"] / 1e3 - elapsed).sum(),
-        "not_drafting_seconds": elapsed[~steps["drafted"]].sum(),
+        "not_drafting_seconds": elapsed[steps["drafted"] == 0].sum(),
         "decode_seconds": elapsed[decoding].sum(),
         "plain_seconds": (steps["plain_ms"] / 1e3 * made / np.maximum(steps["sampling"], 1))[decoding].sum(),
     }

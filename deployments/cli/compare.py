@@ -106,7 +106,7 @@ def bench(
     _present(report, plot, as_json)
     if record:
         with messages.status("Recording a trace"):
-            scenario = asyncio.run(recording.record(client, workload, report, 3 * rounds * seconds, record))
+            scenario = asyncio.run(recording.record(client, workload, report.loads, 3 * rounds * seconds, record))
         messages.print(f"Replay it with: adaptive replay {scenario}")
 
 

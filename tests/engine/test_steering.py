@@ -50,8 +50,9 @@ def check_switching(model, outputs, journal, faults):
     engines.assert_greedy(model, PROMPTS, outputs)
     steps = journal.steps
     assert faults == {}
-    assert 0 < steps["drafted"].sum() < len(steps)
-    assert not steps["budget"][1:][~steps["drafted"][:-1]].any()  # Nothing is verified that wasn't drafted.
+    assert set(steps["drafted"]) >= {0, 2, BLOCK}
+    assert (steps["length"][1:] <= steps["drafted"][:-1]).all()  # Nothing is offered that wasn't drafted.
+    assert (steps["budget"] <= steps["offering"] * steps["length"]).all()
     assert ((steps["budget"] > 0) & (steps["budget"] < steps["offered"])).any()
     assert journal.verified.sum() == steps["budget"].sum()
     assert 0 < journal.accepted.sum() == steps["accepted"].sum()
@@ -207,7 +208,7 @@ def test_a_trial_alternates_and_returns_to_the_baseline_unless_renewed(tiny_targ
     outputs, during, after = engines.isolated(run_a_trial_that_lapses, tiny_target, tiny_draft)
     engines.assert_greedy(tiny_target, PROMPTS * 2, outputs)
     assert set(during["arm"]) == {0, 1}
-    assert (during["drafted"] == during["arm"])[:-2].all()  # vLLM itself drafts nothing for the last tokens.
+    assert (during["drafted"] == 3 * during["arm"])[:-2].all()  # vLLM itself drafts nothing for the last tokens.
     assert not after["drafted"].any()
 
 

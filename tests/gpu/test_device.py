@@ -75,7 +75,7 @@ def test_a_replayed_graph_sees_a_swapped_head_and_feeds_the_tap(device):
     )
 
     def draft():
-        tap.read(inputs[:, :HIDDEN], inputs[:, HIDDEN:])
+        tap.read(inputs[:, :HIDDEN], inputs[:, HIDDEN:], K)
         confidences.copy_(head(inputs).sigmoid()[:, 0])
 
     replay = captured(device, draft)  # While sampling is off, as at a real start.
@@ -134,7 +134,7 @@ def test_the_cost_model_learns_a_real_staircase(device):
     for budget in np.random.default_rng(0).integers(0, sizes[-1], 600).tolist():
         padded, ms = timed(1 + budget)
         times[padded].append(ms)
-        costs.learn(Outcome(shape, Plan(budget), ms, 0.01, np.zeros((0, 1)), np.zeros(0), np.zeros(0)))
+        costs.learn(Outcome(shape, Plan(budget, 1), ms, 0.01, np.zeros((0, 1)), np.zeros(0), np.zeros(0)))
     predicted = [costs.verify_ms(shape, size - 1) for size in sizes]
     assert costs.verify_ms(shape, 1100) == pytest.approx(predicted[-1], rel=0.1)
     assert predicted[-1] > 2 * predicted[0]

@@ -26,11 +26,11 @@ COLLAPSED = {"rates": [0.02] * 7, "head_rates": HEALTHY["rates"]}
 
 
 def decoding(requests, context=100):
-    return Shape(requests, requests, requests, requests * context, requests, 7 * requests)
+    return Shape(requests, requests, requests, requests * context, requests, 7 * requests, 7)
 
 
 def timed(shape, budget, verify_ms):
-    return Outcome(shape, Plan(budget), verify_ms, 1.0, np.zeros((0, 7)), np.zeros(0), np.zeros(0))
+    return Outcome(shape, Plan(budget, 7), verify_ms, 1.0, np.zeros((0, 7)), np.zeros(0), np.zeros(0))
 
 
 def replay(**scenario):
@@ -47,7 +47,7 @@ def test_costs_stay_positive_and_monotone_in_tokens(steps):
     costs = CostModel(PROFILE, 32, 256)
     for requests, drafts, ms in steps:
         costs.learn(timed(decoding(requests), requests * drafts, ms))
-    for times in (costs.options(decoding(1))[1], costs.options(decoding(32))[1]):
+    for times in (costs.options(decoding(1), 7)[1], costs.options(decoding(32), 7)[1]):
         assert times[0] > 0
         assert (np.diff(times) >= 0).all()
 
@@ -125,7 +125,7 @@ def first_token_is_a(choose_budget):
 def test_the_papers_counter_example():
     times = 1 / np.array([1.0, 0.5, 0.45])
     costs = CostModel(CostProfile(list(enumerate(times, 1)), [(1, 0.0)]), 1, 3, pinned=True)
-    policy, shape, budgets = LearnedPolicy(costs, AcceptanceModel(2), may_skip=False), Shape(1, 1, 1, 9, 1, 2), set()
+    policy, shape, budgets = LearnedPolicy(costs, AcceptanceModel(2), may_skip=False), Shape(1, 1, 1, 9, 1, 2, 2), set()
 
     def learned(confidences, accepted):
         plan = policy.plan(shape)

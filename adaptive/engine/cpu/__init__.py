@@ -12,6 +12,7 @@ def activate() -> str | None:
     # Numba then shares PyTorch's OpenMP threads. Two pools would spin against each other.
     os.environ["NUMBA_THREADING_LAYER"] = "omp"
     for name, value in {
+        "THP_MEM_ALLOC_ENABLE": "1",  # PyTorch's weights on huge pages: every step reads them all.
         "VLLM_CPU_OMP_THREADS_BIND": "nobind",
         "VLLM_ADAPTIVE_VERIFICATION_PROFILE_CONTEXT_LEN": "256",
         "VLLM_NO_USAGE_STATS": "1",

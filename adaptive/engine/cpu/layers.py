@@ -47,9 +47,15 @@ def halve_precision(draft: torch.nn.Module, target: torch.nn.Module) -> None:
             continue
         layer.packed_weight = torch.ops.mkldnn._reorder_linear_weight(weight.bfloat16(), PACKING_BATCH)
         layer.cpu_linear = functools.partial(_in_bfloat16, layer.packed_weight)
+    # A block drafter has a copy of its key and value weights for its cache, which it keeps even while it is skipped.
+    for layer in draft.modules():
+        if getattr(layer, "_fused_kv_weight", None) is not None:
+            packed = torch.ops.mkldnn._reorder_linear_weight(layer._fused_kv_weight.bfloat16(), PACKING_BATCH)
+            layer._context_kv_proj = functools.partial(_in_bfloat16, packed, weight=None, bias=layer._fused_kv_bias)
+            layer._fused_kv_weight = None
 
 
-def _in_bfloat16(packed: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _in_bfloat16(packed: Tensor, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     out = torch.ops.mkldnn._linear_pointwise.default(x.bfloat16(), packed, None, "none", [], "").float()
     return out if bias is None else out.add_(bias)
 
@@ -89,9 +95,10 @@ def _rotate(positions: np.ndarray, x: np.ndarray, head_size: int, cos_sin: np.nd
 
 def rms_norm(out: Tensor, x: Tensor, weight: Tensor, eps: float) -> None:
     """vLLM's op. A weight with two axes has one row for each index of the input's first axis."""
-    if weight.dim() > 1:
-        weight = weight.view(len(weight), *[1] * (x.dim() - 2), -1)
-    torch.mul(torch.nn.functional.rms_norm(x, x.shape[-1:], None, eps), weight, out=out)
+    weights = weight.numpy(force=True).reshape(-1, x.shape[-1])
+    groups = np.ascontiguousarray(x.numpy()).reshape(len(weights), -1, x.shape[-1])
+    for rows, own, into in zip(groups, weights, out.numpy().reshape(groups.shape, copy=False), strict=True):
+        into[:] = _add_and_normalize(rows, None, own, eps)
 
 
 def rotary_embedding(

@@ -16,6 +16,7 @@ from vllm.v1.worker.gpu.async_utils import StepTimingCollector
 from vllm.v1.worker.gpu_worker import Worker, init_worker_distributed_environment
 
 from adaptive.engine.cpu import experts, layers
+from adaptive.engine.cpu.short_blocks import allow_short_blocks
 
 # Sizes profiled in place of captured graphs. vLLM adds 1.5x the last, then doubles up to the batch limit.
 PROFILED_TOKEN_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32)
@@ -87,6 +88,7 @@ class TorchCpuWorker(CPUWorker):
         with torch.inference_mode():
             runner.model.compute_logits(torch.zeros(1, self.model_config.get_hidden_size()))
         if runner.adaptive_verification is not None:
+            runner.drafts_short_blocks = allow_short_blocks(runner.speculator)
             sizes = [size for size in PROFILED_TOKEN_COUNTS if size <= runner.max_num_tokens]
             runner.cudagraph_manager.captured_token_counts = lambda: sizes
             runner.profile_adaptive_verification()
