@@ -1,7 +1,7 @@
 """CPU: `learned` beside separately started servers of vLLM's own no speculation, fixed K and adaptive verification."""
 
 import asyncio
-import contextlib
+import functools
 import json
 import os
 import tempfile
@@ -17,35 +17,38 @@ from adaptive.bench.scenario import load_scenario
 from benchmarks.common import PromptFiles, mixed_prompts, serving, target
 from benchmarks.turns import take_turns
 
-SERVERS_AT_ONCE = 3  # Beside ours, in 24 GB.
-CONFIDENCES = {"as the head has them": "", "all 0.9": "0.9"}
+COLLAPSED_CONFIDENCES = {"the head's own": "", "all 0.9": "0.9"}
+IN_A_COLLAPSE = {"stock": 2, "off": 0.93}
 
 
-def collapse(servers, workload, streams, switch):
+def ratio(ours, other, workload, streams, seconds):
+    """Two servers at a time: with four in memory, ratios did not repeat."""
+    speeds = take_turns({"learned": ours, "other": other}, workload, streams, seconds)
+    return speeds["learned"] / speeds["other"]
+
+
+def collapse(name, compare, switch):
     """Each phase is timed over its first 10 s, so the time to adapt counts."""
-    for name, confidence in CONFIDENCES.items():
-        switch.write_text(confidence)
-        during = take_turns(servers, workload, streams, 10)
-        switch.unlink()
-        target(f"in a collapse, confidences {name}, over stock", during["learned"] / during["stock"], at_least=2)
-        target("over no speculation", during["learned"] / during["off"], at_least=0.93)
-        after = take_turns(servers, workload, streams, 10)
-        target("after it, over the better of them", after.pop("learned") / max(after.values()), at_least=0.97)
+    for confidences, content in COLLAPSED_CONFIDENCES.items():
+        switch.write_text(content)
+        target(f"over {name} in a collapse, with {confidences}", compare(10), at_least=IN_A_COLLAPSE[name])
+    switch.unlink()
+    target(f"over {name} just after it", compare(10), at_least=0.97)
 
 
-def check_replay(ours, workload, speeds, folder):
-    path = asyncio.run(recording.record(ours.admin, workload, list(speeds), 30, folder))
+def check_replay(ours, workload, loads, seconds, folder):
+    live = {load: take_turns({"learned": ours}, workload, load, seconds)["learned"] for load in loads}
+    path = asyncio.run(recording.record(ours.admin, workload, loads, 30, folder))
     replayed = Replay(load_scenario(path), path).run(["learned"])
-    for load, own in speeds.items():
-        live, simulated = own["learned"], replayed.speeds(load)["learned"]
-        target(f"replay's error at {load} ({simulated:.1f}, live {live:.1f})", abs(simulated / live - 1), at_most=0.1)
+    for load, speed in live.items():
+        simulated = replayed.speeds(load)["learned"]
+        target(f"replay's error at {load} ({simulated:.1f}, live {speed:.1f})", abs(simulated / speed - 1), at_most=0.1)
 
 
 def collapsible(arm, switch):
     if arm not in ("learned", "stock"):
         return serving(arm)
-    environment = {"COLLAPSE_SWITCH": str(switch)}
-    return serving(arm, environment, worker_cls="benchmarks.collapsing_worker.CollapsingWorker")
+    return serving(arm, {"COLLAPSE_SWITCH": str(switch)}, worker_cls="benchmarks.collapsing_worker.CollapsingWorker")
 
 
 def main(
@@ -54,33 +57,22 @@ def main(
     concurrency: str = "1,4,16,32",
     seconds: float = 12,
     collapse_at: str = "16,32",
-    record: Path | None = None,
+    replay: bool = True,
 ):
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])  # For the collapsing worker.
-    workload, names, loads = Workload(mixed_prompts(files)), baselines.split(","), json.loads(f"[{concurrency}]")
-    ratios = {load: {} for load in loads}
+    workload, loads = Workload(mixed_prompts(files)), json.loads(f"[{concurrency}]")
     with tempfile.TemporaryDirectory() as folder, collapsible("learned", switch := Path(folder, "collapse")) as ours:
         warm_up = Sweep(loads, rounds=1, seconds=3)
         asyncio.run(run_sweep([Arm("warm-up", ours.admin)], Workload(mixed_prompts(None)), warm_up, lambda: None))
-        for first in range(0, len(names), SERVERS_AT_ONCE):
-            with contextlib.ExitStack() as stack:
-                batch = names[first : first + SERVERS_AT_ONCE]
-                others = {name: stack.enter_context(collapsible(name, switch)) for name in batch}
-                servers = {"learned": ours, **others}
-                speeds = {load: take_turns(servers, workload, load, seconds) for load in loads}
-                for load, own in speeds.items():
-                    ratios[load] |= {name: own["learned"] / own[name] for name in others}
-                if {"stock", "off"} <= others.keys():
-                    check_replay(ours, workload, speeds, record or Path(folder))
-                    three = {name: servers[name] for name in ("learned", "stock", "off")}
-                    for streams in json.loads(f"[{collapse_at}]"):
-                        collapse(three, workload, streams, switch)
-    for load, own in ratios.items():
-        if "off" in own:
-            target(f"at {load}, over no speculation", own.pop("off"), at_least=0.95)
-        target(f"at {load}, over the best other ({min(own, key=own.get)})", min(own.values()), at_least=0.97)
-        if load >= 16 and "stock" in own:
-            target(f"at {load}, over stock", own["stock"], at_least=1.15)
+        for name in filter(None, baselines.split(",")):
+            with collapsible(name, switch) as other:
+                for load in loads:
+                    least = 0.95 if name == "off" else 1.15 if name == "stock" and load >= 16 else 0.97
+                    target(f"over {name} at {load}", ratio(ours, other, workload, load, seconds), at_least=least)
+                for streams in json.loads(f"[{collapse_at}]") if name in IN_A_COLLAPSE else ():
+                    collapse(name, functools.partial(ratio, ours, other, workload, streams), switch)
+        if replay:
+            check_replay(ours, workload, loads, seconds, Path(folder))
 
 
 if __name__ == "__main__":

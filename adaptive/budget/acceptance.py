@@ -25,6 +25,10 @@ class AcceptanceModel:
         self._survival = np.ones((1, positions))
 
     @property
+    def is_known(self) -> bool:
+        return len(self._logits) > 0
+
+    @property
     def whole_blocks(self) -> int:
         return len(self._whole)
 
@@ -34,7 +38,7 @@ class AcceptanceModel:
         if len(outcome.accepted):
             self._waiting.append(outcome)
             self._waiting_blocks += len(outcome.accepted)
-            if self._waiting_blocks >= BLOCKS_PER_LESSON or outcome.plan.exploring or not self.whole_blocks:
+            if self._waiting_blocks >= BLOCKS_PER_LESSON or outcome.plan.exploring or not self.is_known:
                 self._take_lesson()
 
     def _completed(self, outcome: Outcome) -> np.ndarray:

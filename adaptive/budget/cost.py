@@ -52,7 +52,7 @@ class CostProfile:
         )
 
 
-def _verify_terms(shape: Shape, budget: int) -> tuple[float, ...]:
+def _verify_terms(shape: Shape, budget: int | np.ndarray) -> tuple[Any, ...]:
     attended = (shape.tokens + budget) * shape.context / shape.requests
     return shape.requests, shape.context, attended, shape.tokens - shape.sampling
 
@@ -112,13 +112,11 @@ class CostModel:
         return budgets, np.maximum(np.minimum.accumulate(times[::-1])[::-1], SHORTEST_MS)
 
     def doubt_ms(self, shape: Shape, budgets: np.ndarray, reference: int, ratios: np.ndarray) -> np.ndarray:
-        """The standard error of time(budget) - ratio * time(reference), for each budget and its ratio."""
+        """The standard error of time(budget) - ratio * time(budgets[reference]), for each budget and its ratio."""
         if self.pinned:
             return np.zeros(len(budgets))
-        rows = [
-            self._verify.features(shape.tokens + b, _verify_terms(shape, b)) for b in (*budgets.tolist(), reference)
-        ]
-        return self._verify.deviation(np.array(rows[:-1]) - ratios[:, None] * rows[-1])
+        rows = self._verify.features((shape.tokens + budgets).tolist(), _verify_terms(shape, budgets))
+        return self._verify.deviation(rows - ratios[:, None] * rows[reference])
 
     def learn(self, outcome: Outcome) -> None:
         if self.pinned:

@@ -105,19 +105,21 @@ class Curve:
     def predict(self, size: float, terms: Sequence[float] = ()) -> float:
         return max(self.at(size) + self.linear(terms), SHORTEST_MS)
 
-    def features(self, size: float, terms: Sequence[float]) -> np.ndarray:
-        above, below_weight = self._locate(size)
-        features = np.zeros(len(self.weights))
-        features[above - 1], features[len(self.times) :] = below_weight, terms
-        features[above] = 1 - below_weight
-        return features
+    def features(self, sizes: Sequence[float], terms: Sequence[float | np.ndarray]) -> np.ndarray:
+        """A row for each size. A term is one value for all, or one for each."""
+        rows = np.zeros((len(sizes), len(self.weights)))
+        for row, (above, below_weight) in enumerate(map(self._locate, sizes)):
+            rows[row, above - 1], rows[row, above] = below_weight, 1 - below_weight
+        for column, term in enumerate(terms, len(self.times)):
+            rows[:, column] = term
+        return rows
 
     def deviation(self, features: np.ndarray) -> np.ndarray:
         """The standard error of each row of `features` times the weights."""
         return np.sqrt(np.maximum(((features @ self._covariance) * features).sum(axis=-1), 0))
 
     def learn(self, size: float, terms: Sequence[float], measured_ms: float) -> None:
-        features = self.features(size, terms)
+        features = self.features([size], terms)[0]
         spread = self._covariance @ features
         doubt, predicted = float(features @ spread), float(features @ self.weights)
         error, level = measured_ms - predicted, max(min(predicted, measured_ms), measured_ms / 10, SHORTEST_MS)

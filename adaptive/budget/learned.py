@@ -15,7 +15,7 @@ PROBE_SHARE, EXPLORATION_SHARE, LABEL_SHARE, WHOLE_BLOCK_SHARE = 0.012, 0.02, 0.
 OPTIMISM = 2.0  # Standard errors.
 EXPLORE_EVERY, LABEL_EVERY, PROBE_EVERY = 8, 64, 12  # Steps, at the least.
 PROBE_BUDGET = 8
-LENGTH_EVERY = 8  # Steps for which a block length stands, at the same number of requests.
+REUSE_STEPS, LENGTH_EVERY = 4, 8  # For how long prospects and a block length stand, to save the host's time.
 WHOLE_BLOCKS_FIRST = 16
 PROMISING_SURPRISE = 2.0
 
@@ -38,12 +38,21 @@ class LearnedPolicy:
         self._steps = self._unlearned_steps = 0
         self._next_exploration = self._next_labels = self._last_probe = 0
         self._probing = False
+        self._recent: dict[Shape, tuple[Prospects, float]] = {}
         self._length, self._length_chosen_for, self._last_whole_block = acceptance.positions, (0, 0), 0
 
     def prospects(self, shape: Shape, drafts: int) -> Prospects:
         budgets, times = self.costs.options(shape, drafts)
         tokens = shape.sampling + self.acceptance.expected(max(shape.offering, 1), shape.length, budgets)
         return Prospects(budgets, tokens, times, int((tokens / times).argmax()))
+
+    def _plain_rate(self, decoding: Shape) -> float:
+        return decoding.requests / self.costs.step_ms(decoding, 0, 0)
+
+    def _with_and_without_drafts(self, decoding: Shape) -> tuple[Prospects, float]:
+        if (key := decoding._replace(context=0)) not in self._recent:
+            self._recent[key] = self.prospects(decoding, decoding.length), self._plain_rate(decoding)
+        return self._recent[key]
 
     def _rates_by_length(self, shape: Shape, requests: int) -> dict[int, float]:
         whole = self.acceptance.positions
@@ -53,8 +62,7 @@ class LearnedPolicy:
 
     def best_rate(self, shape: Shape, requests: int) -> float:
         """Tokens per millisecond of that many decoding requests, with drafts or without."""
-        plain_rate = requests / self.costs.step_ms(shape.decoding(requests, 0), 0, 0)
-        return max(plain_rate, *self._rates_by_length(shape, requests).values())
+        return max(self._plain_rate(shape.decoding(requests, 0)), *self._rates_by_length(shape, requests).values())
 
     def _choose_length(self, shape: Shape) -> int:
         occasion = shape.sampling, self._steps // LENGTH_EVERY
@@ -76,14 +84,15 @@ class LearnedPolicy:
 
     def plan(self, shape: Shape) -> Plan:
         self._steps += 1
+        if self._steps % REUSE_STEPS == 0:
+            self._recent.clear()
         if not shape.sampling:
             return Plan(0, 0 if self._may_skip else self.acceptance.positions)
-        if not self.acceptance.whole_blocks:
+        if not self.acceptance.is_known:
             return Plan(min(shape.max_budget, 2 * shape.offering), self.acceptance.positions, exploring=True)
         length, is_decoding = self._choose_length(shape), shape.tokens == shape.offering
         decoding = shape if is_decoding and shape.length == length else shape.decoding(shape.sampling, length)
-        steady = self.prospects(decoding, length)
-        plain_rate = decoding.requests / self.costs.step_ms(decoding, 0, 0)
+        steady, plain_rate = self._with_and_without_drafts(decoding)
         margin = -SWITCH_MARGIN if self.drafting else SWITCH_MARGIN
         pays = steady.rate > plain_rate * (1 + margin)
         self.drafting = pays or not self._may_skip or self._steps <= WARM_UP_STEPS
@@ -93,8 +102,7 @@ class LearnedPolicy:
             # Time is worth what decoding would make of it. A step's own ratio would make drafts beside a prompt free.
             rate = steady.rate if self.drafting else plain_rate
             now = steady if decoding is shape else self.prospects(shape, length)
-            gains = now.tokens - rate * now.times
-            choice = best = int(gains.argmax())
+            choice = best = int((now.tokens - rate * now.times).argmax())
             if self._probing:
                 choice = max(
                     self._optimistic(shape, now, now.best)[0], int(now.budgets[:-1].searchsorted(PROBE_BUDGET))
@@ -110,7 +118,7 @@ class LearnedPolicy:
         """The option that might be best, given the doubt about its cost, and by what share it might win."""
         times = now.times if plain_ms is None else np.r_[plain_ms, now.times[1:]]
         ratios = now.tokens / now.tokens[best]
-        doubt = self.costs.doubt_ms(shape, now.budgets, now.budgets.item(best), ratios)
+        doubt = self.costs.doubt_ms(shape, now.budgets, best, ratios)
         # The cost that an option would need to break even, against the least that it might have.
         hopes = (ratios * now.times[best] - times + OPTIMISM * doubt) / (ratios * now.times[best])
         return int(hopes.argmax()), float(hopes.max())
@@ -144,6 +152,8 @@ class LearnedPolicy:
         """A large batch teaches plenty, so most of its steps are passed over to save the host's time."""
         self._unlearned_steps += 1
         is_news = outcome.plan.exploring or abs(self.acceptance.calibration.surprise) > 2 * PROMISING_SURPRISE
+        if is_news:
+            self._recent.clear()
         if is_news or self._unlearned_steps >= min(outcome.shape.requests // 32, 8):
             self.costs.learn(outcome)
             self.acceptance.learn(outcome, self._unlearned_steps)

@@ -70,7 +70,23 @@ def test_a_drafter_on_the_online_estimator(tiny_target, tmp_path):
     *result, described = engines.isolated(switch_policies, tiny_target, save_dspark(tmp_path, head=False))
     check_switching(tiny_target, *result)
     assert described["head"] is None
-    assert 0 < result[1].confidences.min() < result[1].confidences.max() < 1
+    journal = result[1]
+    lengths = journal.steps["length"].repeat(journal.steps["blocks"])
+    drafted = journal.confidences[np.arange(BLOCK) < lengths[:, None]]
+    assert 0 < drafted.min() < drafted.max() < 1
+
+
+def draft_two(model, draft, configured):
+    llm = engines.start(model, dspark(draft, num_speculative_tokens=configured, draft_sample_method="probabilistic"))
+    llm.collective_rpc("adaptive_attach")
+    engines.steer(llm, "fixed:2")
+    return engines.generate(llm, PROMPTS, temperature=1, seed=0), engines.drain(llm)[0].confidences[:, :2]
+
+
+def test_a_short_block_is_what_a_drafter_configured_for_that_length_makes(tiny_target, tiny_draft):
+    shortened, configured = (engines.isolated(draft_two, tiny_target, tiny_draft, length) for length in (BLOCK, 2))
+    assert shortened[0] == configured[0]
+    assert shortened[1] == pytest.approx(configured[1], abs=1e-5)
 
 
 def break_on_rank(worker, rank, path):

@@ -21,6 +21,7 @@ from adaptive.budget.steps import Outcome, Plan, Shape
 GRAPHS = [(size, 5 + size / 20) for size in (1, 2, 4, 8, 16, 32, 64, 128)]
 PROFILE = CostProfile([*GRAPHS, (256, 40.0)], [(1, 1.0), (32, 2.0)], cudagraph_limit=128)
 COSTS = {"verify_curve": [[1, 5], [16, 6], [1024, 100]], "draft_curve": [[1, 1], [128, 8]]}
+SHORT_BLOCKS = {**COSTS, "draft_curve": [[1, 3], [32, 12]], "draft_block_length": 7, "draft_per_omitted_position": -0.2}
 HEALTHY = {"rates": [0.75] * 7}
 COLLAPSED = {"rates": [0.02] * 7, "head_rates": HEALTHY["rates"]}
 
@@ -77,6 +78,14 @@ def test_one_slow_step_hardly_counts_even_at_a_new_size():
     before = costs.verify_ms(shape, 48)
     costs.learn(timed(shape, 48, 2000.0))
     assert costs.verify_ms(shape, 48) == pytest.approx(before, rel=0.02)
+
+
+def test_costs_are_still_learned_when_every_third_step_stalls():
+    costs, shape, rng = CostModel(PROFILE, 32, 256), decoding(16), np.random.default_rng(0)
+    for ms in (6.6, 5.5):
+        for step in range(300):
+            costs.learn(timed(shape, 16, ms * rng.normal(1, 0.02) + 1000 * (step % 3 == 0)))
+        assert costs.verify_ms(shape, 16) == pytest.approx(ms, rel=0.02)
 
 
 def test_a_pinned_profile_is_used_as_written():
@@ -157,6 +166,19 @@ def test_the_papers_counter_example():
 def test_it_nears_the_oracle(scenario):
     learned, oracle = speeds(replay(**scenario), "learned", "oracle")
     assert learned > 0.97 * oracle
+
+
+@pytest.mark.parametrize("requests", [1, 16])
+def test_blocks_are_short_while_that_pays_and_grow_with_acceptance(requests):
+    changes = [{"step": 700, "acceptance": {"rates": [0.95] * 7}}]
+    scenario = {"costs": SHORT_BLOCKS, "acceptance": {"rates": [0.55] * 7}, "changes": changes, "steps": 1700}
+    simulation = replay(**scenario, warm_up_steps=200, concurrency=[requests])
+    learned, oracle, stock = (
+        np.array([s.tokens / s.seconds for s in Run(simulation, arm, requests).samples()[1:]])
+        for arm in ("learned", "oracle", "stock")
+    )
+    assert learned[:3].sum() > max(0.97 * oracle[:3].sum(), 1.03 * stock[:3].sum())
+    assert learned[6:].sum() > 0.97 * oracle[6:].sum()
 
 
 def test_it_steps_aside_in_a_collapse_and_comes_back():
