@@ -10,6 +10,11 @@ from adaptive.config import Config
 from adaptive.yamlfile import Location
 
 
+def cpu_threads(ranks: int) -> int:
+    """For each of that many ranks on this machine."""
+    return int(os.environ.get("ADAPTIVE_CPU_THREADS", max(1, len(os.sched_getaffinity(0)) // ranks)))
+
+
 def prepare_environment(config: Config) -> None:
     os.environ.update(config.environment, ADAPTIVE_DEVICE=config.device)
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
@@ -18,8 +23,7 @@ def prepare_environment(config: Config) -> None:
     os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     if config.device == "cpu":
-        threads = len(os.sched_getaffinity(0)) // (config.replicas.max * config.workers_per_replica)
-        os.environ.setdefault("ADAPTIVE_CPU_THREADS", str(max(1, threads)))
+        os.environ["ADAPTIVE_CPU_THREADS"] = str(cpu_threads(config.replicas.max * config.workers_per_replica))
     if _is_all_local(config):
         # Otherwise each start asks the hub for newer files.
         os.environ["HF_HUB_OFFLINE"] = "1"

@@ -42,10 +42,10 @@ def _size(kind: Callable[[str], float], limit: int) -> Callable[[str], Any]:
 
 
 def _present(report: "Report", plot: Path | None, as_json: bool) -> None:
-    # Wide enough for every column, in a narrow terminal or a pipe too.
-    print_json(report.as_json()) if as_json else Console(width=max(results.width, 160), markup=False).print(
-        report.table()
-    )
+    if as_json:
+        print_json(report.as_json())
+    else:  # Wide enough for every column, in a narrow terminal or a pipe too.
+        Console(width=max(results.width, 160), markup=False).print(report.table())
     if plot:
         report.plot(plot)
 

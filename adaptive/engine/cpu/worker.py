@@ -17,6 +17,7 @@ from vllm.v1.worker.gpu_worker import Worker, init_worker_distributed_environmen
 
 from adaptive.engine.cpu import experts, layers
 from adaptive.engine.cpu.short_blocks import allow_short_blocks
+from adaptive.engine.environment import cpu_threads
 
 # Sizes profiled in place of captured graphs. vLLM adds 1.5x the last, then doubles up to the batch limit.
 PROFILED_TOKEN_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32)
@@ -50,10 +51,9 @@ class EagerStepTimings(StepTimingCollector):
 
 
 def _set_threads(ranks: int) -> None:
-    cores = len(os.sched_getaffinity(0))
-    threads = int(os.environ.get("ADAPTIVE_CPU_THREADS", max(1, cores // ranks)))
+    threads = cpu_threads(ranks)
     os.environ["OMP_NUM_THREADS"] = str(threads)  # Or vLLM would drop to one thread once it has started.
-    numba.set_num_threads(min(threads, cores))
+    numba.set_num_threads(min(threads, len(os.sched_getaffinity(0))))
     torch.set_num_threads(threads)
     # Numba turns nested OpenMP on. MKL would then start new threads for each matmul within a prompt's attention.
     ctypes.CDLL("libgomp.so.1").omp_set_max_active_levels(1)
