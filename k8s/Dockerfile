@@ -1,4 +1,4 @@
-# From the checkout: docker build -f k8s/Dockerfile -t adaptive-verify:0.1.0-cuda .
+# From the checkout: docker build -f k8s/Dockerfile -t adaptive-verify:0.2.0-cuda .
 # For ROCm, add --build-arg BASE=vllm/vllm-openai-rocm:v0.36.0. The CUDA image also runs `device: cpu`.
 ARG BASE=vllm/vllm-openai:v0.36.0
 FROM ${BASE}

@@ -92,7 +92,7 @@ spec:
               type: RuntimeDefault
           containers:
           - name: ray
-            image: adaptive-verify:0.1.0-cpu
+            image: adaptive-verify:0.2.0-cpu
             env:
             - name: HOME
               value: /home/ray
@@ -206,7 +206,7 @@ spec:
               type: RuntimeDefault
           containers:
           - name: ray
-            image: adaptive-verify:0.1.0-cpu
+            image: adaptive-verify:0.2.0-cpu
             env:
             - name: HOME
               value: /home/ray

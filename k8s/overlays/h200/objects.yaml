@@ -136,7 +136,7 @@ spec:
               type: RuntimeDefault
           containers:
           - name: ray
-            image: adaptive-verify:0.1.0-cuda
+            image: adaptive-verify:0.2.0-cuda
             env:
             - name: HOME
               value: /home/ray
@@ -254,7 +254,7 @@ spec:
               type: RuntimeDefault
           containers:
           - name: ray
-            image: adaptive-verify:0.1.0-cuda
+            image: adaptive-verify:0.2.0-cuda
             env:
             - name: HOME
               value: /home/ray

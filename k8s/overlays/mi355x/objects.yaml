@@ -138,7 +138,7 @@ spec:
               type: RuntimeDefault
           containers:
           - name: ray
-            image: adaptive-verify:0.1.0-rocm
+            image: adaptive-verify:0.2.0-rocm
             env:
             - name: HOME
               value: /home/ray
@@ -256,7 +256,7 @@ spec:
               type: RuntimeDefault
           containers:
           - name: ray
-            image: adaptive-verify:0.1.0-rocm
+            image: adaptive-verify:0.2.0-rocm
             env:
             - name: HOME
               value: /home/ray
