@@ -12,6 +12,7 @@ import numpy as np
 import typer
 
 from adaptive.artifacts.head import Head
+from adaptive.bench.live import Arm, Sweep, measure
 from adaptive.bench.load import Load, Workload
 from adaptive.bench.sampling import sample_fleet
 from benchmarks.common import PromptFiles, mixed_prompts, serving, target
@@ -29,26 +30,33 @@ def under_load(server, prompts, work, streams=STREAMS):
     return asyncio.run(run())
 
 
+def speeds(server, prompts, setups, rounds=3):
+    """Tokens a second after each of `setups`, in turn, on the same text."""
+    samples = [[] for _ in setups]
+    for seed in range(rounds):
+        goal = None
+        for own, setup in zip(samples, setups, strict=True):
+            setup()
+            load = Load(server.url, Workload(prompts), seed)
+            own.append(asyncio.run(measure(Arm("", server.admin), load, STREAMS, Sweep([], seconds=4), goal)))
+            goal = goal or load.tokens
+    return [sum(s.tokens for s in own) / sum(s.seconds for s in own) for own in samples]
+
+
 def refit(server, seen, unseen, seconds):
-    def use(head, on=server):
-        on.run("rollout", "start", "--head", head, "--policy", "stock", "--now")
+    def use(head):
+        return lambda: server.run("rollout", "start", "--head", head, "--policy", "stock", "--now")
 
     tensors = Head.read(server.admin.artifact("GET", "head", "checkpoint").content).tensors
     spoiled = Head({**tensors, "weight": np.random.default_rng(0).permutation(tensors["weight"], axis=1)})
     server.admin.artifact("PUT", "head", "spoiled", spoiled.to_bytes())
-    use("spoiled")
+    use("spoiled")()
     print(
         under_load(server, seen, lambda: server.run("head", "fit", "--name", "refit", "--seconds", seconds))["before"]
     )
-    with serving() as pacer:  # The same for all three, so its own luck cancels.
-        use("checkpoint", pacer)
-        ratios = {}
-        for head in ("checkpoint", "spoiled", "refit"):
-            use(head)
-            speeds = take_turns({head: server, "pacer": pacer}, Workload(unseen), STREAMS, 10)
-            ratios[head] = speeds[head] / speeds["pacer"]
-    print(f"spoiled over shipped: {ratios['spoiled'] / ratios['checkpoint']:.3f}")
-    target("refitted over shipped", ratios["refit"] / ratios["checkpoint"], at_least=0.97)
+    shipped, refitted, spoilt = speeds(server, unseen, [use("checkpoint"), use("refit"), use("spoiled")])
+    print(f"under stock: shipped {shipped:.1f}, refitted {refitted:.1f}, spoiled {spoilt:.1f} tokens/s")
+    target("refitted over shipped", refitted / shipped, at_least=0.97)
     heads = under_load(server, unseen, lambda: server.run("head", "eval", "checkpoint", "refit", "--seconds", seconds))[
         "heads"
     ]

@@ -1,6 +1,7 @@
 """The CPU platform's own promises."""
 
 import ctypes
+import gc
 import os
 import subprocess
 import sys
@@ -55,3 +56,16 @@ def test_the_platform_is_no_fallback():
     script = "from adaptive.engine.cpu import activate; print(activate())"
     for device in ({}, {"ADAPTIVE_DEVICE": "cuda"}):
         assert subprocess.check_output([sys.executable, "-c", script], env=user_environment(**device)) == b"None\n"
+
+
+def arrays_left_in_cycles(model, draft):
+    llm = engines.start(model, dspark(draft, enable_adaptive_verification=False))
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    engines.generate(llm, [[1, 2, 3], [4]], temperature=0.8, top_p=0.9, presence_penalty=1, logprobs=2)
+    gc.collect()
+    return [type(held).__name__ for held in gc.get_referents(*gc.garbage) if type(held) in (np.ndarray, torch.Tensor)]
+
+
+def test_a_step_frees_its_arrays_without_the_garbage_collector(tiny_target, tiny_draft):
+    assert engines.isolated(arrays_left_in_cycles, tiny_target, tiny_draft) == []

@@ -13,6 +13,9 @@ def activate() -> str | None:
     os.environ["NUMBA_THREADING_LAYER"] = "omp"
     for name, value in {
         "THP_MEM_ALLOC_ENABLE": "1",  # PyTorch's weights on huge pages: every step reads them all.
+        # PyTorch and oneDNN keep 0.5 MB for each size of matmul. At their default of 1,024, the heap keeps growing.
+        "LRU_CACHE_CAPACITY": "256",
+        "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "256",
         "VLLM_CPU_OMP_THREADS_BIND": "nobind",
         "VLLM_ADAPTIVE_VERIFICATION_PROFILE_CONTEXT_LEN": "256",
         "VLLM_NO_USAGE_STATS": "1",

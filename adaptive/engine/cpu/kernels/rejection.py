@@ -19,6 +19,17 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
     return torch.from_numpy(logits).softmax(dim=-1).numpy()
 
 
+def _draft_distribution(
+    i: int, vocabulary: int, drafts: list[int], logits: np.ndarray | None, temperature: float
+) -> np.ndarray:
+    q = np.zeros(vocabulary, np.float32)
+    if logits is None:
+        q[drafts[i]] = 1
+    else:
+        q[: logits.shape[1]] = _softmax(logits[i] / np.float32(temperature))
+    return q
+
+
 @dataclass
 class _SampledRequest:
     """One request above temperature 0. `logits` has a row for each draft and one for the token after them."""
@@ -31,17 +42,11 @@ class _SampledRequest:
     positions: list[int]
 
     def __post_init__(self) -> None:
-        # Lazily, as most requests stop at an early position.
-        self.p = functools.cache(lambda i: _softmax(self.logits[i]))
-        self.q = functools.cache(self._draft_distribution)
-
-    def _draft_distribution(self, i: int) -> np.ndarray:
-        q = np.zeros(self.logits.shape[1], np.float32)
-        if self.draft_logits is None:
-            q[self.drafts[i]] = 1
-        else:
-            q[: self.draft_logits.shape[1]] = _softmax(self.draft_logits[i] / np.float32(self.draft_temperature))
-        return q
+        # Lazily, as most requests stop at an early position. Neither may hold `self`: that cycle would keep the whole
+        # step's logits until the garbage collector came by.
+        logits, draft = self.logits, (self.drafts, self.draft_logits, self.draft_temperature)
+        self.p = functools.cache(lambda i: _softmax(logits[i]))
+        self.q = functools.cache(lambda i: _draft_distribution(i, logits.shape[1], *draft))
 
     def _ratio(self, i: int) -> float:
         p, q = float(self.p(i)[self.drafts[i]]), float(self.q(i)[self.drafts[i]])
