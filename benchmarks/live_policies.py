@@ -22,7 +22,6 @@ IN_A_COLLAPSE = {"stock": 2, "off": 0.93}
 
 
 def ratio(ours, other, workload, streams, seconds):
-    """Two servers at a time: with four in memory, ratios did not repeat."""
     speeds = take_turns({"learned": ours, "other": other}, workload, streams, seconds)
     return speeds["learned"] / speeds["other"]
 

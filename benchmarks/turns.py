@@ -5,17 +5,10 @@ import contextlib
 import signal
 from collections import Counter
 
-import psutil
-
 from adaptive.bench.load import Load
+from tests.support.servers import kill_all
 
 TURN_SECONDS = 1
-
-
-def _signal(processes, number):
-    for process in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.send_signal(number)
 
 
 async def _take_turns(servers, workload, streams, seconds):
@@ -24,21 +17,21 @@ async def _take_turns(servers, workload, streams, seconds):
     first, taken = next(iter(servers)), Counter()
     async with contextlib.AsyncExitStack() as stack:
         for name, load in loads.items():
-            stack.callback(_signal, processes[name], signal.SIGCONT)
+            stack.callback(kill_all, processes[name], signal.SIGCONT)
             await stack.enter_async_context(load.running(streams, None, 0))
             # Only the engine, as Ray would not sit out the others' start.
-            _signal(servers[name].find("EngineCore"), signal.SIGSTOP)
+            kill_all(servers[name].find("EngineCore"), signal.SIGSTOP)
         await asyncio.sleep(0.1)  # For chunks on their way.
         began = {name: load.tokens for name, load in loads.items()}
         for own in processes.values():
-            _signal(own, signal.SIGSTOP)
+            kill_all(own, signal.SIGSTOP)
         while taken[first] < seconds:
             goal = None
             for name, load in loads.items():
                 if goal is None or load.tokens < goal:
-                    _signal(processes[name], signal.SIGCONT)
+                    kill_all(processes[name], signal.SIGCONT)
                     taken[name] += (await load.measure(TURN_SECONDS, goal)).seconds
-                    _signal(processes[name], signal.SIGSTOP)
+                    kill_all(processes[name], signal.SIGSTOP)
                 goal = goal or load.tokens
         speeds = {name: (load.tokens - began[name]) / taken[name] for name, load in loads.items()}
     await asyncio.sleep(1)  # For the steps that were cut off.

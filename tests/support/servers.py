@@ -47,10 +47,10 @@ def shared_data(name):
     return path
 
 
-def kill_all(processes):
+def kill_all(processes, number=signal.SIGKILL):
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
-            process.kill()
+            process.send_signal(number)
 
 
 @contextlib.contextmanager
