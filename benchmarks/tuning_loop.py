@@ -12,7 +12,6 @@ import numpy as np
 import typer
 
 from adaptive.artifacts.head import Head
-from adaptive.bench.live import Arm, Sweep, measure
 from adaptive.bench.load import Load, Workload
 from adaptive.bench.sampling import sample_fleet
 from benchmarks.common import PromptFiles, mixed_prompts, serving, target
@@ -30,36 +29,30 @@ def under_load(server, prompts, work, streams=STREAMS):
     return asyncio.run(run())
 
 
-def speeds(server, prompts, setups, rounds=3):
-    """Tokens a second after each of `setups`, in turn, on the same text."""
-    samples = [[] for _ in setups]
-    for seed in range(rounds):
-        goal = None
-        for own, setup in zip(samples, setups, strict=True):
-            setup()
-            load = Load(server.url, Workload(prompts), seed)
-            own.append(asyncio.run(measure(Arm("", server.admin), load, STREAMS, Sweep([], seconds=4), goal)))
-            goal = goal or load.tokens
-    return [sum(s.tokens for s in own) / sum(s.seconds for s in own) for own in samples]
+def speeds_under_stock(server, prompts, heads):
+    """Of one server, since starts differ, and each over that of a second, since the machine drifts."""
+    speeds = []
+    with serving("off") as pacer:
+        for head in heads:
+            server.run("rollout", "start", "--head", head, "--policy", "stock", "--now")
+            own, pace = take_turns({head: server, "pacer": pacer}, Workload(prompts), STREAMS, 15).values()
+            speeds.append(own / pace)
+    return speeds
 
 
 def refit(server, seen, unseen, seconds):
-    def use(head):
-        return lambda: server.run("rollout", "start", "--head", head, "--policy", "stock", "--now")
+    def run(prompts, *command):
+        return under_load(server, prompts, lambda: server.run(*command, "--seconds", seconds))
 
     tensors = Head.read(server.admin.artifact("GET", "head", "checkpoint").content).tensors
     spoiled = Head({**tensors, "weight": np.random.default_rng(0).permutation(tensors["weight"], axis=1)})
     server.admin.artifact("PUT", "head", "spoiled", spoiled.to_bytes())
-    use("spoiled")()
-    print(
-        under_load(server, seen, lambda: server.run("head", "fit", "--name", "refit", "--seconds", seconds))["before"]
-    )
-    shipped, refitted, spoilt = speeds(server, unseen, [use("checkpoint"), use("refit"), use("spoiled")])
-    print(f"under stock: shipped {shipped:.1f}, refitted {refitted:.1f}, spoiled {spoilt:.1f} tokens/s")
+    server.run("rollout", "start", "--head", "spoiled", "--policy", "stock", "--now")
+    print(run(seen, "head", "fit", "--name", "refit")["before"])
+    shipped, spoilt, refitted = speeds_under_stock(server, unseen, ["checkpoint", "spoiled", "refit"])
+    print(f"spoiled over shipped: {spoilt / shipped:.3f}")
     target("refitted over shipped", refitted / shipped, at_least=0.97)
-    heads = under_load(server, unseen, lambda: server.run("head", "eval", "checkpoint", "refit", "--seconds", seconds))[
-        "heads"
-    ]
+    heads = run(unseen, "head", "eval", "checkpoint", "refit")["heads"]
     print({name: scores["all"] for name, scores in heads.items()})
     target("AUC lost", heads["checkpoint"]["all"]["auc"] - heads["refit"]["all"]["auc"], at_most=0.02)
     target("calibration error", heads["refit"]["all"]["calibration_error"], at_most=0.02)

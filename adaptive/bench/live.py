@@ -66,7 +66,7 @@ async def _counts(client: Client) -> dict[str, dict[str, list[float]]]:
     return dict((await asyncio.to_thread(client.request, "GET", "/benchmark/counts")).json())
 
 
-async def measure(arm: Arm, load: Load, size: float, sweep: Sweep, until_tokens: float | None = None) -> Sample:
+async def _measure(arm: Arm, load: Load, size: float, sweep: Sweep, until_tokens: float | None) -> Sample:
     pace = (None, size, sweep.seconds) if sweep.is_open_loop else (int(size), None, 0)
     async with borrowed(arm), load.running(*pace):
         before = asyncio.create_task(_counts(arm.client))
@@ -92,7 +92,7 @@ async def run_sweep(arms: list[Arm], workload: Workload, sweep: Sweep, on_window
             goal, shift = None, number * len(arms) // sweep.rounds
             for arm in arms[shift:] + arms[:shift]:
                 load = Load(arm.client.url, workload, seed=number)
-                samples[arm.name].append(await measure(arm, load, size, sweep, goal))
+                samples[arm.name].append(await _measure(arm, load, size, sweep, goal))
                 goal = None if sweep.is_open_loop else goal or load.tokens
                 on_window()
         results += [Result.of(name, size, own) for name, own in samples.items()]

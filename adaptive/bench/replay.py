@@ -68,9 +68,10 @@ class Oracle:
             return float(np.divide(*self._options(steady._replace(max_budget=capped(steady.max_budget)), length)).max())
 
         whole = self._survival.shape[1]
-        length = max(range(whole + 1) if self._costs.block_length else (0, whole), key=rate)
+        rates = {length: rate(length) for length in (range(whole + 1) if self._costs.block_length else (0, whole))}
+        length = max(rates, key=rates.__getitem__)
         tokens, times = self._options(shape, length)
-        return Plan(int((tokens - rate(length) * times).argmax()), length)
+        return Plan(int((tokens - rates[length] * times).argmax()), length)
 
 
 class Run:

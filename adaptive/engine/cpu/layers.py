@@ -20,13 +20,17 @@ from vllm.triton_utils.dispatcher import register_kernels
 PACKING_BATCH = 16
 
 
+def _pack(weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight, PACKING_BATCH)
+
+
 def pack_linear(layer: Any, remove_weight: bool) -> None:
     """Gives `layer` the `cpu_linear` that vLLM calls, on weights in oneDNN's blocked layout."""
     if layer.weight.shape[0] == 1:
         # A confidence head stays unpacked, so that new weights copied into it take effect.
         layer.cpu_linear = torch.nn.functional.linear
         return
-    packed = layer.packed_weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), PACKING_BATCH)
+    packed = layer.packed_weight = _pack(layer.weight.detach())
     linear = torch.ops.mkldnn._linear_pointwise.default
     layer.cpu_linear = lambda x, weight, bias: linear(x, packed, bias, "none", [], "")
     if remove_weight:
@@ -45,12 +49,12 @@ def halve_precision(draft: torch.nn.Module, target: torch.nn.Module) -> None:
             weight = layer.weight.detach()
         else:
             continue
-        layer.packed_weight = torch.ops.mkldnn._reorder_linear_weight(weight.bfloat16(), PACKING_BATCH)
+        layer.packed_weight = _pack(weight.bfloat16())
         layer.cpu_linear = functools.partial(_in_bfloat16, layer.packed_weight)
     # A block drafter has a copy of its key and value weights for its cache, which it keeps even while it is skipped.
     for layer in draft.modules():
         if getattr(layer, "_fused_kv_weight", None) is not None:
-            packed = torch.ops.mkldnn._reorder_linear_weight(layer._fused_kv_weight.bfloat16(), PACKING_BATCH)
+            packed = _pack(layer._fused_kv_weight.bfloat16())
             layer._context_kv_proj = functools.partial(_in_bfloat16, packed, weight=None, bias=layer._fused_kv_bias)
             layer._fused_kv_weight = None
 
