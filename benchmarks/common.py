@@ -12,6 +12,7 @@ from adaptive.bench.prompts import load_prompts
 from adaptive.config import DEFAULT_CONFIG
 from tests.support.servers import Server, write_config
 
+REPORT_SECONDS = 5.5  # Until `/metrics` has every step.
 PromptFiles = Annotated[list[Path] | None, typer.Argument(help="JSON Lines files. Default: the built-in prompts.")]
 
 

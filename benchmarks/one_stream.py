@@ -11,6 +11,7 @@ import typer
 
 from benchmarks.common import PromptFiles, mixed_prompts, serving, target
 from benchmarks.llama_cpp import llama_server
+from tests.support.servers import stopped
 
 
 def stream(url, messages, max_tokens):
@@ -38,12 +39,15 @@ def main(files: PromptFiles = None, prompts: int = 18, max_tokens: int = 192, ll
         stream(ours.url, chats[-1], 1)
         target("seconds to the first token", time.perf_counter() - began, at_most=60)
         memory(ours)  # While it is alone, since shared pages would be split with the other servers.
-        urls = {"ours": ours.url, "no speculation": stack.enter_context(serving("off")).url}
+        servers = {"ours": ours, "no speculation": stack.enter_context(serving("off"))}
+        urls = {name: server.url for name, server in servers.items()}
         urls["llama.cpp"] = stack.enter_context(llama_server(llama))
         tokens, seconds = Counter(), Counter()
         for number, messages in enumerate([chats[-1], *chats[:prompts]]):
             for name, url in urls.items():
-                made, took = stream(url, messages, max_tokens)
+                # Or an idle Ray would slow the server whose turn it is.
+                with stopped([each for other in servers.keys() - {name} for each in servers[other].processes()]):
+                    made, took = stream(url, messages, max_tokens)
                 if number:  # The first prompt warms up.
                     tokens[name] += made
                     seconds[name] += took

@@ -14,11 +14,10 @@ import typer
 from adaptive.artifacts.head import Head
 from adaptive.bench.load import Load, Workload
 from adaptive.bench.sampling import sample_fleet
-from benchmarks.common import PromptFiles, mixed_prompts, serving, target
+from benchmarks.common import REPORT_SECONDS, PromptFiles, mixed_prompts, serving, target
 from benchmarks.turns import take_turns
 
 STREAMS = 8
-REPORT_SECONDS = 5.5  # Until `/metrics` has every step.
 
 
 def under_load(server, prompts, work, streams=STREAMS):

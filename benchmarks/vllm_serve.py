@@ -1,22 +1,21 @@
 """Plain `vllm serve`, and vLLM's own load generator."""
 
 import contextlib
+import io
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
-import tempfile
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
 
 import psutil
 
 from tests.support.servers import BIN, answers, free_port, user_environment, wait_for
 
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-
-
-def _environment():
-    return user_environment(ADAPTIVE_DEVICE="cpu", HF_HUB_OFFLINE="1")
+ENVIRONMENT = {"ADAPTIVE_DEVICE": "cpu", "HF_HUB_OFFLINE": "1"}
+_CLIENT = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
 @contextlib.contextmanager
@@ -26,7 +25,8 @@ def vllm_serve(config):
     options.pop("worker_extension_cls", None)
     command = [BIN / "vllm", "serve", options.pop("model"), "--host=127.0.0.1", f"--port={port}"]
     command += [f"--{name.replace('_', '-')}={json.dumps(value)}" for name, value in options.items()]
-    process = psutil.Popen([*command, "--disable-uvicorn-access-log"], env=_environment(), process_group=0, **QUIET)
+    command.append("--disable-uvicorn-access-log")
+    process = psutil.Popen(command, env=user_environment(**ENVIRONMENT), process_group=0, **QUIET)
     try:
         wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"), 300, "vllm serve")
         yield f"http://127.0.0.1:{port}", process
@@ -34,12 +34,19 @@ def vllm_serve(config):
         os.killpg(process.pid, signal.SIGKILL)
 
 
+def _bench(options):
+    os.environ.update(ENVIRONMENT)
+    from vllm.benchmarks import serve
+    from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+    serve.add_cli_args(parser := FlexibleArgumentParser())
+    with contextlib.redirect_stdout(io.StringIO()):
+        return serve.main(parser.parse_args(options.split()))
+
+
 def vllm_bench(url, model, options):
-    with tempfile.TemporaryDirectory() as folder:
-        options += f" --base-url {url} --model {model} --save-result --save-detailed --result-filename result.json"
-        subprocess.run(
-            [BIN / "vllm", "bench", "serve", *options.split()], cwd=folder, env=_environment(), check=True, **QUIET
-        )
-        result = json.loads(Path(folder, "result.json").read_text())
+    """`vllm bench serve`, always in the same process, as its start would take longer than a round."""
+    options += f" --base-url {url} --model {model} --save-detailed --disable-tqdm"
+    result = _CLIENT.submit(_bench, options).result()
     assert result["completed"] == result["num_prompts"], set(result["errors"])
     return result

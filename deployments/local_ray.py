@@ -16,6 +16,7 @@ LIGHT_HOUSEKEEPING = {
     "RAY_SERVE_HAPROXY_NBTHREAD": "1",
     "RAY_SERVE_EVENT_LOOP_MONITORING_INTERVAL_S": "60",
     "RAY_enable_metrics_collection": "0",  # Ray's own, which nothing here reads.
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "2000",
     "RAY_task_events_report_interval_ms": "0",
     "RAY_raylet_report_resources_period_milliseconds": "1000",
     "RAY_worker_niceness": "0",  # By default the engine would yield to any other process.

@@ -1,8 +1,9 @@
-"""The private names of Ray Serve 2.61 that we use."""
+"""The private names of Ray 2.61 that we use."""
 
 import functools
 
 import ray
+from ray._private.worker import global_worker
 from ray.serve._private import haproxy, replica
 from ray.serve.context import _get_global_client
 
@@ -29,3 +30,8 @@ def keep_haproxy_on_loopback() -> None:
     a socket to the name server unless it is given an empty list of them."""
     haproxy.HAPROXY_CONFIG_TEMPLATE += "\nresolvers default\n"
     haproxy.start_metrics_wsgi_server = functools.partial(haproxy.start_metrics_wsgi_server, addr="127.0.0.1")
+
+
+def stop_log_monitor() -> None:
+    """Of a local Ray. It polls every log ten times a second, for a driver that prints none of them."""
+    global_worker.node.kill_log_monitor()

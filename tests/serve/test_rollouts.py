@@ -24,6 +24,7 @@ from tests.support.servers import (
     Server,
     adaptive,
     need,
+    stopped,
     user_environment,
     wait_for,
     write_config,
@@ -216,18 +217,6 @@ def test_a_fit_with_no_traffic_stores_nothing_and_an_interrupted_one_stops_sampl
     wait_for(lambda: all("policy stock" in each for each in descriptions(fleet)), 5, "the fleet's own policy")
 
 
-@contextlib.contextmanager
-def frozen_engines(fleet):
-    engines = fleet.find("EngineCore")
-    for engine in engines:
-        engine.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        for engine in engines:
-            engine.send_signal(signal.SIGCONT)
-
-
 def kill_the_controller(fleet):
     """Returns the phase that the new one finds."""
     (controller,) = fleet.find("adaptive-control")
@@ -251,14 +240,14 @@ def test_killing_the_controller_in_each_phase_loses_nothing(fleet):
 
     steps, found = counted(), []
     with Traffic(fleet, 2):
-        with frozen_engines(fleet):  # So that the phase lasts until it is paused.
+        with stopped(fleet.find("EngineCore")):  # So that the phase lasts until it is paused.
             fleet.admin.start_rollout(head="sharper", watch_seconds=5)
             fleet.admin.steer("pause")
         found.append(kill_the_controller(fleet))
         fleet.admin.steer("resume")
         reach("trial")
         found.append(kill_the_controller(fleet))
-        with frozen_engines(fleet):
+        with stopped(fleet.find("EngineCore")):
             fleet.admin.steer("promote")
             fleet.admin.steer("pause")
         found.append(kill_the_controller(fleet))

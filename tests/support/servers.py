@@ -54,6 +54,15 @@ def kill_all(processes, number=signal.SIGKILL):
 
 
 @contextlib.contextmanager
+def stopped(processes):
+    kill_all(processes, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        kill_all(processes, signal.SIGCONT)
+
+
+@contextlib.contextmanager
 def running(*command):
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
@@ -66,6 +75,16 @@ def answers(url, **options):
     with contextlib.suppress(httpx.TransportError):
         return httpx.get(url, **options).is_success
     return False
+
+
+def samples(url):
+    families = text_string_to_metric_families(httpx.get(f"{url}/metrics", timeout=120).text)
+    return [sample for family in families for sample in family.samples]
+
+
+def metric(url, name):
+    """Summed over its labels."""
+    return sum(sample.value for sample in samples(url) if sample.name == name)
 
 
 def free_port():
@@ -124,12 +143,10 @@ class Server:
         return Client(self.url, self.environment.get("ADAPTIVE_ADMIN_TOKEN") or own_token.read_text())
 
     def samples(self):
-        families = text_string_to_metric_families(self.http.get("/metrics").text)
-        return [sample for family in families for sample in family.samples]
+        return samples(self.url)
 
     def metric(self, name):
-        """Summed over its labels."""
-        return sum(sample.value for sample in self.samples() if sample.name == name)
+        return metric(self.url, name)
 
     def processes(self):
         return psutil.Process(self.process.pid).children(recursive=True)

@@ -32,12 +32,12 @@ def save_tokenizer(folder):
     PreTrainedTokenizerFast(tokenizer_object=tokenizer, chat_template=template).save_pretrained(folder)
 
 
-def save_target(folder, experts):
+def save_target(folder, experts, **changes):
     import torch
     from transformers import AutoModelForCausalLM, Qwen3Config, Qwen3MoeConfig
 
     torch.manual_seed(0)
-    shape = {**SHAPE, "num_hidden_layers": 2, "initializer_range": 0.1}
+    shape = {**SHAPE, "num_hidden_layers": 2, "initializer_range": 0.1, **changes}
     moe = {"moe_intermediate_size": 32, "num_experts": 8, "num_experts_per_tok": 2}
     config = Qwen3MoeConfig(**shape, **moe) if experts else Qwen3Config(**shape)
     model = AutoModelForCausalLM.from_config(config).requires_grad_(False)
