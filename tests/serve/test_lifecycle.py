@@ -1,13 +1,12 @@
 """Overload, lost clients, a dead engine and Ctrl-C, on a server that runs two requests at once."""
 
-import contextlib
 import json
 import signal
+import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
 
 from tests.support.servers import BIN, SMALL_ENGINE, Server, is_alive, user_environment, wait_for, write_config
@@ -37,18 +36,17 @@ def engine_is_idle(server):
     return sum(engine.cpu_times()[:2]) - before < 0.05
 
 
+@pytest.mark.parametrize("body_delay", [0, 0.1])
 @pytest.mark.parametrize("streamed", [False, True])
-def test_generation_stops_when_the_client_leaves(server, streamed):
-    request = {
-        "model": server.model,
-        "prompt": "abc",
-        "max_tokens": LONG,
-        "ignore_eos": True,
-        "stream": streamed,
-        "n": 8,
-    }
-    with contextlib.suppress(httpx.ReadTimeout), server.http.stream("POST", "/v1/completions", json=request, timeout=1):
-        assert not engine_is_idle(server)
+def test_generation_stops_when_the_client_leaves(server, streamed, body_delay):
+    body = json.dumps({"prompt": "abc", "max_tokens": LONG, "ignore_eos": True, "stream": streamed, "n": 8})
+    head = "POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    head += f"Content-Length: {len(body)}\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", server.port)) as client:
+        for packet in (head, body) if body_delay else (head + body,):
+            client.sendall(packet.encode())
+            time.sleep(body_delay)
+        wait_for(lambda: not engine_is_idle(server), 10, "the engine to take the request")
     wait_for(lambda: engine_is_idle(server), 3, "the engine to drop the request")
 
 

@@ -150,6 +150,10 @@ spec:
               value: "1"
             - name: RAY_SERVE_HAPROXY_HARD_STOP_AFTER_S
               value: "3600"
+            - name: RAY_SERVE_HAPROXY_RETRY_ON
+              value: |-
+                conn-failure
+                    no option splice-request
             - name: RAY_SERVE_HAPROXY_LOG_TARGET
               value: /dev/null
             - name: RAY_SERVE_HAPROXY_METRICS_ENABLED
@@ -268,6 +272,10 @@ spec:
               value: "1"
             - name: RAY_SERVE_HAPROXY_HARD_STOP_AFTER_S
               value: "3600"
+            - name: RAY_SERVE_HAPROXY_RETRY_ON
+              value: |-
+                conn-failure
+                    no option splice-request
             - name: RAY_SERVE_HAPROXY_LOG_TARGET
               value: /dev/null
             - name: RAY_SERVE_HAPROXY_METRICS_ENABLED
