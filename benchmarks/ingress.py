@@ -62,11 +62,15 @@ class Route:
         self._chunks += (chunks := sum(len(gaps) + 1 for gaps in load.result()["itls"]))
         self.speeds.append(chunks / load.result()["duration"])
 
+    @property
+    def micros(self):
+        """Of CPU for a chunk, in each process."""
+        return [1e6 * seconds / self._chunks for seconds in self._cpu_seconds.values()]
+
     def __str__(self):
-        micros = [1e6 * seconds / self._chunks for seconds in self._cpu_seconds.values()]
         return (
             f"{fmean(self.speeds):,.0f} chunks/s ({min(self.speeds):,.0f} to {max(self.speeds):,.0f}), "
-            f"{sum(micros):.0f} µs of CPU a chunk, {max(micros):.0f} of them in the busiest process, "
+            f"{sum(self.micros):.0f} µs of CPU a chunk, {max(self.micros):.0f} of them in the busiest process, "
             f"slowest scrape {max(self._scrapes):.2f} s"
         )
 
@@ -91,6 +95,7 @@ def main(modes: str = ",".join(MODES), rounds: int = 4):
             print(f"{mode}: {ours}\n  {ratio(ours.speeds, plain.speeds):.2f} of vllm serve's {plain}", flush=True)
             if mode == "haproxy":
                 target("chunks a second", fmean(ours.speeds), at_least=10_000)
+                target("with a core for the busiest process", 1e6 / max(ours.micros), at_least=10_000)
 
 
 if __name__ == "__main__":
