@@ -3,16 +3,18 @@
 import contextlib
 import itertools
 import tempfile
+import time
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
 
 from adaptive.bench.prompts import load_prompts
 from adaptive.config import DEFAULT_CONFIG
-from tests.support.servers import Server, write_config
+from tests.support.servers import Server, metrics, write_config
 
-REPORT_SECONDS = 5.5  # Until `/metrics` has every step.
+REPORT_SECONDS = 5.5
 PromptFiles = Annotated[list[Path] | None, typer.Argument(help="JSON Lines files. Default: the built-in prompts.")]
 
 
@@ -23,6 +25,12 @@ def mixed_prompts(files):
         if files
         else load_prompts([])
     )
+
+
+def totals(url, *names):
+    """Of these metrics, once every step so far is counted."""
+    time.sleep(REPORT_SECONDS)
+    return np.array(metrics(url, *names))
 
 
 def target(name, value, at_least=None, at_most=None):

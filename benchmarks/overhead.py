@@ -7,9 +7,9 @@ import typer
 
 from adaptive.bench.report import ratio
 from adaptive.config import DEFAULT_CONFIG, Config
-from benchmarks.common import REPORT_SECONDS, serving, target
+from benchmarks.common import serving, target, totals
 from benchmarks.vllm_serve import vllm_bench, vllm_serve
-from tests.support.servers import metric, stopped
+from tests.support.servers import stopped
 from tests.support.streams import Streams
 
 LOADS = {1: (6, 32), 32: (64, 48)}  # By streams: requests, and tokens in each.
@@ -17,8 +17,7 @@ LOADS = {1: (6, 32), 32: (64, 48)}  # By streams: requests, and tokens in each.
 
 def first_tokens_inside_vllm(url):
     """The total of their seconds, and their count, from when vLLM's app takes a request to when it has the token."""
-    time.sleep(REPORT_SECONDS)
-    return np.array([metric(url, f"vllm:time_to_first_token_seconds_{part}") for part in ("sum", "count")])
+    return totals(url, "vllm:time_to_first_token_seconds_sum", "vllm:time_to_first_token_seconds_count")
 
 
 def compare(ours, plain, streams, rounds):

@@ -14,7 +14,7 @@ import typer
 from adaptive.artifacts.head import Head
 from adaptive.bench.load import Load, Workload
 from adaptive.bench.sampling import sample_fleet
-from benchmarks.common import REPORT_SECONDS, PromptFiles, mixed_prompts, serving, target
+from benchmarks.common import PromptFiles, mixed_prompts, serving, target, totals
 from benchmarks.turns import take_turns
 
 STREAMS = 8
@@ -26,6 +26,10 @@ def under_load(server, prompts, work, streams=STREAMS):
             return await asyncio.to_thread(work)
 
     return asyncio.run(run())
+
+
+def sampled(server, prompts, seconds, *command):
+    return under_load(server, prompts, lambda: server.run("head", *command, "--seconds", seconds))
 
 
 def speeds_under_stock(server, prompts, heads):
@@ -40,18 +44,15 @@ def speeds_under_stock(server, prompts, heads):
 
 
 def refit(server, seen, unseen, seconds):
-    def run(prompts, *command):
-        return under_load(server, prompts, lambda: server.run(*command, "--seconds", seconds))
-
     tensors = Head.read(server.admin.artifact("GET", "head", "checkpoint").content).tensors
     spoiled = Head({**tensors, "weight": np.random.default_rng(0).permutation(tensors["weight"], axis=1)})
     server.admin.artifact("PUT", "head", "spoiled", spoiled.to_bytes())
     server.run("rollout", "start", "--head", "spoiled", "--policy", "stock", "--now")
-    print(run(seen, "head", "fit", "--name", "refit")["before"])
+    print(sampled(server, seen, seconds, "fit", "--name", "refit")["before"])
     shipped, spoilt, refitted = speeds_under_stock(server, unseen, ["checkpoint", "spoiled", "refit"])
     print(f"spoiled over shipped: {spoilt / shipped:.3f}")
     target("refitted over shipped", refitted / shipped, at_least=0.97)
-    heads = run(unseen, "head", "eval", "checkpoint", "refit")["heads"]
+    heads = sampled(server, unseen, seconds, "eval", "checkpoint", "refit")["heads"]
     print({name: scores["all"] for name, scores in heads.items()})
     target("AUC lost", heads["checkpoint"]["all"]["auc"] - heads["refit"]["all"]["auc"], at_most=0.02)
     target("calibration error", heads["refit"]["all"]["calibration_error"], at_most=0.02)
@@ -59,25 +60,21 @@ def refit(server, seen, unseen, seconds):
 
 
 def specialise(server, prompts, seconds):
-    fit = under_load(server, prompts, lambda: server.run("head", "fit", "--name", "special", "--seconds", seconds))
+    fit = sampled(server, prompts, seconds, "fit", "--name", "special")
     print(f"from the shipped head, on one file's prompts: {fit['before']} to {fit['after']}")
     target("Brier score, after over before", fit["after"]["brier"] / fit["before"]["brier"], at_most=1)
 
 
 def step_errors(server, prompts):
     """The mean error of a step's predicted time, under each profile and at each of several loads."""
-
-    def totals():
-        time.sleep(REPORT_SECONDS)
-        return np.array([server.metric(f"adaptive_step_{name}_total") for name in ("error_seconds", "seconds")])
-
+    counters = "adaptive_step_error_seconds_total", "adaptive_step_seconds_total"
     errors = {"captured": [], "start-up": []}
     for name, own in errors.items():
         server.run("rollout", "start", "--profile", name, "--now")
-        before = totals()
+        before = totals(server.url, *counters)
         for streams in (1, 3, 6, 12, 24):
             under_load(server, prompts, lambda: time.sleep(2), streams)
-            after = totals()
+            after = totals(server.url, *counters)
             own.append(float(np.divide(*(after - before))))
             before = after
     print({name: np.round(own, 3).tolist() for name, own in errors.items()})
@@ -93,10 +90,10 @@ def sampling_cost(servers, prompts):
     is_over = threading.Event()
     chunks = sample_fleet(servers["fresh"].admin, 600, False, lambda *_: None)
     with ThreadPoolExecutor(1) as pool, contextlib.closing(chunks):
-        sampled = pool.submit(lambda: sum(map(len, itertools.takewhile(lambda _: not is_over.is_set(), chunks))))
+        count = pool.submit(lambda: sum(map(len, itertools.takewhile(lambda _: not is_over.is_set(), chunks))))
         speeds = take_turns(servers, Workload(prompts), STREAMS, 20)
         is_over.set()
-        target(f"the cost of {sampled.result()} samples, %", 100 * (1 - speeds["fresh"] / speeds["warm"]), at_most=3)
+        target(f"the cost of {count.result()} samples, %", 100 * (1 - speeds["fresh"] / speeds["warm"]), at_most=3)
 
 
 def on_a_fresh_replica(warm, prompts):

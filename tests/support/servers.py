@@ -82,9 +82,10 @@ def samples(url):
     return [sample for family in families for sample in family.samples]
 
 
-def metric(url, name):
-    """Summed over its labels."""
-    return sum(sample.value for sample in samples(url) if sample.name == name)
+def metrics(url, *names):
+    """From one scrape, each summed over its labels."""
+    found = samples(url)
+    return [sum(sample.value for sample in found if sample.name == name) for name in names]
 
 
 def free_port():
@@ -146,7 +147,7 @@ class Server:
         return samples(self.url)
 
     def metric(self, name):
-        return metric(self.url, name)
+        return metrics(self.url, name)[0]
 
     def processes(self):
         return psutil.Process(self.process.pid).children(recursive=True)
