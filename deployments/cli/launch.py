@@ -74,7 +74,7 @@ def launch(
         os.environ.update(NO_REPORTS)
     else:
         local_token_file(ingress.port).unlink(missing_ok=True)  # An earlier server's token must not open this one.
-        os.environ.update({**ingress_settings(ingress), **haproxy_environment(Path(sockets.name)), **os.environ})
+        os.environ.update(haproxy_environment(Path(sockets.name)) | os.environ | ingress_settings(ingress, os.environ))
         try:
             os.environ.update(local_ray_environment(state_dir / "ray-home"))
         except OSError as error:

@@ -25,7 +25,8 @@ def server(tmp_path_factory, tiny_target, tiny_draft):
         "engine": {**SMALL_ENGINE, "max_num_seqs": 2},
         "ingress": {"max_queued_requests": 2},
     }
-    with Server(folder, write_config(folder, config)) as server:
+    # The user's own value for the variable that our HAProxy option rides on.
+    with Server(folder, write_config(folder, config), RAY_SERVE_HAPROXY_RETRY_ON="conn-failure") as server:
         yield server
 
 
