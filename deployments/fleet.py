@@ -14,7 +14,7 @@ from adaptive.config import Config
 from adaptive.errors import Refusal
 from deployments import app
 from deployments.names import CONTROL_APP, CONTROL_ROUTE, INFERENCE_APP, INFERENCE_ROUTE
-from deployments.serve_internals import ingress_host, ingress_port, stop_log_monitor
+from deployments.serve_internals import ingress_host, ingress_port, stop_monitors
 
 OBJECT_STORE_BYTES = 200 << 20  # Only small messages pass through it; Ray's default is 30% of memory.
 POLL_SECONDS = 0.25
@@ -50,7 +50,7 @@ class Fleet:
             runtime_env={"worker_process_setup_hook": "deployments.serve_internals.keep_haproxy_on_loopback"},
             **quiet,
         )
-        stop_log_monitor()
+        stop_monitors()
         self.logs = Path(context.address_info["session_dir"]) / "logs"
 
     def deploy(self) -> None:

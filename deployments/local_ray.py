@@ -19,6 +19,14 @@ LIGHT_HOUSEKEEPING = {
     "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "2000",
     "RAY_task_events_report_interval_ms": "0",
     "RAY_raylet_report_resources_period_milliseconds": "1000",
+    "RAY_event_stats": "0",
+    "REPORTER_UPDATE_INTERVAL_MS": "600000",  # The node's statistics, for a dashboard that isn't started.
+    # These timers serve clusters that grow, move objects between nodes, and start many workers.
+    "RAY_gcs_pull_resource_loads_period_milliseconds": "60000",
+    "RAY_object_manager_timer_freq_ms": "10000",
+    "RAY_raylet_check_gc_period_milliseconds": "10000",
+    "RAY_kill_idle_workers_interval_ms": "10000",
+    "RAY_memory_monitor_refresh_ms": "1000",
     "RAY_worker_niceness": "0",  # By default the engine would yield to any other process.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",

@@ -32,6 +32,8 @@ def keep_haproxy_on_loopback() -> None:
     haproxy.start_metrics_wsgi_server = functools.partial(haproxy.start_metrics_wsgi_server, addr="127.0.0.1")
 
 
-def stop_log_monitor() -> None:
-    """Of a local Ray. It polls every log ten times a second, for a driver that prints none of them."""
-    global_worker.node.kill_log_monitor()
+def stop_monitors() -> None:
+    """Of a local Ray, which prints no worker's log, shows no dashboard and never grows."""
+    node = global_worker.node
+    for stop in (node.kill_log_monitor, node.kill_dashboard, node.kill_monitor):
+        stop(check_alive=False)

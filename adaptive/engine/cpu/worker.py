@@ -2,9 +2,12 @@
 
 import vllm.v1.worker.cpu.shm  # noqa: F401  # isort: skip  # Stands in for streams and pinned memory, so it goes first.
 
+import contextlib
 import ctypes
+import itertools
 import os
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import numba
@@ -21,6 +24,7 @@ from adaptive.engine.environment import cpu_threads
 
 # Sizes profiled in place of captured graphs. vLLM adds 1.5x the last, then doubles up to the batch limit.
 PROFILED_TOKEN_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32)
+PR_SET_TIMERSLACK = 29
 
 
 class WallClockEvent:
@@ -59,6 +63,28 @@ def _set_threads(ranks: int) -> None:
     ctypes.CDLL("libgomp.so.1").omp_set_max_active_levels(1)
 
 
+@contextlib.contextmanager
+def _unhurried_threads() -> Iterator[None]:
+    """Threads that start within may oversleep. Gloo has a dozen that wake 100 times a second, even with no peer."""
+    prctl = ctypes.CDLL(None).prctl
+    prctl(PR_SET_TIMERSLACK, ctypes.c_ulong(10**9))
+    try:
+        yield
+    finally:
+        prctl(PR_SET_TIMERSLACK, ctypes.c_ulong(0))  # Linux's default.
+
+
+def _profile_costs(runner: Any) -> None:
+    """vLLM times each size five times. Once will do for the slow ones that only a prompt reaches."""
+    manager, widest = runner.adaptive_verification, runner.max_num_reqs * (runner.num_speculative_steps + 1)
+    sizes = [size for size in PROFILED_TOKEN_COUNTS if size <= runner.max_num_tokens]
+    batches: list[dict[str, int]] = []
+    for batch, repeats in itertools.groupby(manager.batches_to_profile(sizes)):
+        batches += [batch] if batch["num_tokens"] > widest else repeats
+    manager.batches_to_profile = lambda _: batches
+    runner.profile_adaptive_verification()
+
+
 class TorchCpuWorker(CPUWorker):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         Worker.__init__(self, *args, **kwargs)  # CPUWorker's own needs ops that the wheel lacks.
@@ -73,9 +99,10 @@ class TorchCpuWorker(CPUWorker):
     def init_device(self) -> None:
         self.device = torch.device("cpu")
         _set_threads(self.parallel_config.world_size)
-        init_worker_distributed_environment(
-            self.vllm_config, self.rank, self.distributed_init_method, self.local_rank, "gloo"
-        )
+        with _unhurried_threads() if self.parallel_config.world_size_across_dp == 1 else contextlib.nullcontext():
+            init_worker_distributed_environment(
+                self.vllm_config, self.rank, self.distributed_init_method, self.local_rank, "gloo"
+            )
         set_random_seed(self.model_config.seed)
         self.model_runner = model_runner.GPUModelRunner(self.vllm_config, self.device)
         self.model_runner.step_timing = EagerStepTimings()
@@ -89,7 +116,5 @@ class TorchCpuWorker(CPUWorker):
             runner.model.compute_logits(torch.zeros(1, self.model_config.get_hidden_size()))
         if runner.adaptive_verification is not None:
             runner.drafts_short_blocks = allow_short_blocks(runner.speculator)
-            sizes = [size for size in PROFILED_TOKEN_COUNTS if size <= runner.max_num_tokens]
-            runner.cudagraph_manager.captured_token_counts = lambda: sizes
-            runner.profile_adaptive_verification()
+            _profile_costs(runner)
         return super().compile_or_warm_up_model()
