@@ -9,6 +9,7 @@ from ray import serve
 from starlette.types import ASGIApp
 
 from adaptive.config import Config
+from adaptive.engine.processes import end_descendants_with_this_process, long_imports, preload_cpu_engine
 from adaptive.rollout.messages import Assignment, Report
 from adaptive.rollout.revision import Revision
 from deployments.agent import Agent
@@ -46,12 +47,16 @@ class Replica:
         # Checked here as well as by `adaptive serve`: a Serve config file listens on every interface by default.
         config.ingress.check_exposure(ingress_host(), api_key_digest is not None)
         keep_grpc_on_loopback()
+        end_descendants_with_this_process()
         # In this order: each import reads the environment, and the first finds the model cache by HOME.
         os.environ["HOME"] = str(user_home())
         from adaptive.engine.environment import prepare_environment
 
         prepare_environment(config)
-        from adaptive.engine.server import Engine
+        with long_imports():
+            if config.device == "cpu":
+                preload_cpu_engine()
+            from adaptive.engine.server import Engine
 
         self._config, self._api_key_digest = config, api_key_digest
         self._engine = Engine(config)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from adaptive.config import Config
+from adaptive.engine.processes import long_imports
 from adaptive.errors import Refusal
 from adaptive.preflight.finding import Finding
 from adaptive.yamlfile import Mistake, YamlFile
@@ -19,9 +20,10 @@ def _in_silence(config: Config, runs_elsewhere: bool) -> list[Finding]:
     with Path(os.devnull).open("w") as nowhere:
         os.dup2(nowhere.fileno(), 1)
         os.dup2(nowhere.fileno(), 2)
-    from adaptive.engine.preflight import preflight
+    with long_imports():
+        from adaptive.engine.preflight import preflight
 
-    return preflight(config, runs_elsewhere)
+        return preflight(config, runs_elsewhere)
 
 
 class Preflight:

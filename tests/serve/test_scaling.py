@@ -1,4 +1,4 @@
-"""A fleet that grows and shrinks, routing by session, and the admin API under generated requests."""
+"""A fleet that grows and shrinks, routing by session, the admin API under generated requests, and `kill -9`."""
 
 import contextlib
 import sqlite3
@@ -9,7 +9,7 @@ import pytest
 
 from adaptive.artifacts.head import Head
 from adaptive.errors import Refusal
-from tests.support.servers import BIN, SMALL_ENGINE, Server, wait_for, write_config
+from tests.support.servers import BIN, SMALL_ENGINE, Server, is_alive, kill_all, wait_for, write_config
 from tests.support.streams import Streams, patterned
 from tests.support.tiny_models import dspark, save_patterned
 
@@ -95,3 +95,15 @@ def test_generated_requests_get_no_500_and_no_hang(pair, tmp_path):
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-6000:]
     assert pair.complete("h", max_tokens=8, temperature=0).json()["choices"][0]["text"] == "abcdefgh"
+
+
+def test_killing_the_command_leaves_no_process(pair):
+    started, replicas = pair.processes(), pair.find("adaptive-inference")
+    engines = [child for replica in replicas for child in replica.children(recursive=True)]
+    assert len(set(engines) & set(pair.find("EngineCore"))) == 2
+    try:
+        pair.process.kill()
+        wait_for(lambda: not any(map(is_alive, engines)), 10, "the engines to go")
+        wait_for(lambda: not any(map(is_alive, started)), 120, "Ray's agents to give up on it")
+    finally:
+        kill_all(started)
