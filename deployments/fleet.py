@@ -14,7 +14,7 @@ from adaptive.config import Config
 from adaptive.errors import Refusal
 from deployments import app
 from deployments.names import CONTROL_APP, CONTROL_ROUTE, INFERENCE_APP, INFERENCE_ROUTE
-from deployments.serve_internals import ingress_host, ingress_port, stop_monitors
+from deployments.serve_internals import dead_ray_processes, ingress_host, ingress_port, stop_monitors
 
 OBJECT_STORE_BYTES = 200 << 20  # Only small messages pass through it; Ray's default is 30% of memory.
 POLL_SECONDS = 0.25
@@ -72,6 +72,11 @@ class Fleet:
                 f"The config needs {needed} GPU(s) and this machine has {found}. "
                 "Use `device: cpu`, lower tensor_parallel_size or replicas, or join a GPU cluster with --address."
             )
+
+    def check_ray(self) -> None:
+        """Without its raylet or GCS a local Ray never serves again. Whatever supervises this command can restart it."""
+        if not self._address and (dead := dead_ray_processes()):
+            raise Refusal(f"Ray's {dead[0]} died, so the server has stopped. Start it again. (logs: {self.logs})")
 
     @property
     def url(self) -> str:

@@ -23,6 +23,7 @@ def ingress_settings(ingress: "Ingress", given: Mapping[str, str] = {}) -> dict[
         "RAY_SERVE_HAPROXY_RETRY_ON": "conn-failure",
         "RAY_SERVE_HAPROXY_LOG_TARGET": "/dev/null",  # By default every request's URL goes to a syslog port.
         "RAY_SERVE_HAPROXY_METRICS_ENABLED": "0",  # A Python process would parse a log line for each request.
+        "RAY_SERVE_PROXY_HEALTH_CHECK_PERIOD_S": "3",  # A dead proxy is replaced after three checks.
         "RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "1",  # HAProxy tries another replica if one has closed.
         "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
         "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",

@@ -16,7 +16,7 @@ from deployments.agent import Agent
 from deployments.gate import Gate, Traffic
 from deployments.local_ray import user_home
 from deployments.names import CONTROL_APP
-from deployments.serve_internals import ingress_host, keep_grpc_on_loopback
+from deployments.serve_internals import ingress_host, keep_grpc_on_loopback, keep_log_open
 
 logger = logging.getLogger("ray.serve")
 
@@ -47,6 +47,7 @@ class Replica:
         # Checked here as well as by `adaptive serve`: a Serve config file listens on every interface by default.
         config.ingress.check_exposure(ingress_host(), api_key_digest is not None)
         keep_grpc_on_loopback()
+        keep_log_open()
         end_descendants_with_this_process()
         # In this order: each import reads the environment, and the first finds the model cache by HOME.
         os.environ["HOME"] = str(user_home())

@@ -1,6 +1,8 @@
 """The private names of Ray 2.61 that we use."""
 
 import functools
+import logging
+import logging.handlers
 
 import ray
 from ray._private.worker import global_worker
@@ -25,11 +27,24 @@ def keep_grpc_on_loopback() -> None:
         replica.add_port_to_grpc_server = lambda server, _: bind(server, f"{address}:0")
 
 
+def keep_log_open() -> None:
+    """vLLM's logging set-up closes every handler. The replica's log would stay empty, and a restarted Serve
+    controller, which asks each replica for its log's path, would replace them all."""
+    for handler in logging.getLogger("ray.serve").handlers:
+        if isinstance(handler, logging.handlers.MemoryHandler):
+            handler.close = handler.flush  # type: ignore[method-assign]
+
+
 def keep_haproxy_on_loopback() -> None:
     """For every worker of a local Ray. HAProxy's manager would open its metrics port on all interfaces, and HAProxy
     a socket to the name server unless it is given an empty list of them."""
     haproxy.HAPROXY_CONFIG_TEMPLATE += "\nresolvers default\n"
     haproxy.start_metrics_wsgi_server = functools.partial(haproxy.start_metrics_wsgi_server, addr="127.0.0.1")
+
+
+def dead_ray_processes() -> list[str]:
+    """Of those that a local Ray can't restart, such as its raylet."""
+    return [kind for kind, _ in global_worker.node.dead_processes()]
 
 
 def stop_monitors() -> None:

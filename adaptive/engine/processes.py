@@ -33,7 +33,8 @@ def preload_cpu_engine() -> None:
 
 def end_descendants_with_this_process() -> None:
     """An engine core outlives a killed parent, and keeps its memory. Ray gives each actor a process group, and
-    clears it up, but not if the raylet is killed too. So a shell does, when a pipe that only we hold closes."""
+    clears it up, but not if the raylet is killed too. So a shell does, when a pipe that only we hold closes.
+    It waits in a subshell, since an actor that has lost its raylet first kills its own children."""
     reading, _held_for_ever = os.pipe()
-    subprocess.Popen(["/bin/sh", "-c", f"read _; kill -s KILL -- -{os.getpid()}"], stdin=reading)
+    subprocess.Popen(["/bin/sh", "-c", f"(read _; kill -s KILL -- -{os.getpid()}); exit"], stdin=reading)
     os.close(reading)

@@ -87,6 +87,7 @@ def launch(
         if _start(fleet, config, preflight, stop):
             _announce(fleet, config, as_json)
             while not stop.count:
+                fleet.check_ray()
                 time.sleep(POLL_SECONDS)
             messages.print("Letting open requests finish. Press Ctrl-C again to cut them off.")
             fleet.drain(lambda: stop.count < 2)
@@ -118,6 +119,7 @@ def _start(fleet: "Fleet", config: Config, preflight: Preflight, stop: StopReque
         fleet.deploy()
         is_checked = False
         while not stop.count:
+            fleet.check_ray()
             # Preflight explains a mistake better than the replica that trips on it.
             if not is_checked and (is_checked := preflight.outcome.done()):
                 preflight.enforce()

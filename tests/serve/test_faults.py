@@ -2,6 +2,7 @@
 
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
@@ -75,6 +76,30 @@ class TestTwoReplicasOfTwoRanks:
         assert streams.ends.keys() == {"whole", "shed"}
         assert fleet.find("EngineCore") == engines
 
+    def test_serves_own_controller_restarts_and_nothing_is_lost(self, fleet):
+        def recovered():
+            logs = [Path(fleet.logs, f"serve/controller_{each.pid}.log") for each in fleet.find("ServeController")]
+            return any(log.exists() and "Finished recovering" in log.read_text() for log in logs)
+
+        known = serving(fleet.admin)
+        with Streams(fleet.url, CLIENTS, *patterned(100)) as streams:
+            fleet.find("ServeController")[0].kill()
+            wait_for(recovered, 60, "a new controller")
+            before = streams.ends["whole"]
+            wait_for(lambda: streams.ends["whole"] > before + 2 * CLIENTS, 30, "more streams")
+        assert streams.ends.keys() == {"whole"}
+        assert serving(fleet.admin) == known
+
+    def test_a_dead_haproxy_is_replaced_and_the_replicas_stay(self, fleet):
+        known = serving(fleet.admin)
+        with Streams(fleet.url, CLIENTS, *patterned(100)) as streams:
+            wait_for(lambda: streams.open == CLIENTS, 30, "streams")
+            kill_all(fleet.find("bin/haproxy"))
+            wait_for(lambda: streams.ends["error"], 10, "its streams to fail")
+            before = streams.ends["whole"]
+            wait_for(lambda: streams.ends["whole"] > before + CLIENTS, 90, "a new HAProxy")
+        assert serving(fleet.admin) == known
+
     @pytest.mark.parametrize(
         ("title", "blow"),
         [
@@ -93,6 +118,23 @@ class TestTwoReplicasOfTwoRanks:
         wait_for(lambda: fleet.http.get("/health").json() == {"replicas": 2}, 10, "the roster")
         assert len(fleet.find("VLLM::Worker")) == 4
         time.sleep(3)  # HAProxy hears of it last.
+
+    def test_the_log_of_a_replica_says_why_it_left(self, fleet):
+        logs = "".join(path.read_text() for path in Path(fleet.logs).glob("serve/replica_*.log"))
+        assert "The engine has died" in logs
+        assert "The engine has stalled" in logs
+
+    def test_without_its_raylet_the_command_fails_and_leaves_no_process(self, fleet):
+        started = fleet.processes()
+        try:
+            with Streams(fleet.url, CLIENTS, *patterned(400)) as streams:
+                wait_for(lambda: streams.open == CLIENTS, 30, "streams")
+                next(process for process in started if process.name() == "raylet").kill()
+                assert fleet.process.wait(60) == 1
+                wait_for(lambda: not streams.open and not any(map(is_alive, started)), 30, "all of it to end")
+        finally:
+            kill_all(started)
+        assert "Ray's raylet died" in fleet.errors.read_text()
 
 
 def test_a_node_is_lost(tmp_path, config):

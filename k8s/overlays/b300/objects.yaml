@@ -152,6 +152,8 @@ spec:
               value: /dev/null
             - name: RAY_SERVE_HAPROXY_METRICS_ENABLED
               value: "0"
+            - name: RAY_SERVE_PROXY_HEALTH_CHECK_PERIOD_S
+              value: "3"
             - name: RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S
               value: "1"
             - name: RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD
@@ -274,6 +276,8 @@ spec:
               value: /dev/null
             - name: RAY_SERVE_HAPROXY_METRICS_ENABLED
               value: "0"
+            - name: RAY_SERVE_PROXY_HEALTH_CHECK_PERIOD_S
+              value: "3"
             - name: RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S
               value: "1"
             - name: RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD
