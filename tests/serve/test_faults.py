@@ -55,7 +55,8 @@ def assert_replaced(admin, known):
 
 class TestTwoReplicasOfTwoRanks:
     @pytest.fixture(scope="class")
-    def fleet(self, tmp_path_factory, config):
+    @classmethod
+    def fleet(cls, tmp_path_factory, config):
         folder, engine = tmp_path_factory.mktemp("faults"), {**config["engine"], "tensor_parallel_size": 2}
         config = {**config, "engine": engine, "stall_seconds": 10, "ingress": {"max_queued_requests": 4}}
         with Server(folder, write_config(folder, config)) as fleet:
