@@ -16,6 +16,7 @@ from adaptive.bench.load import Load, Workload
 from adaptive.bench.sampling import sample_fleet
 from benchmarks.common import PromptFiles, mixed_prompts, serving, target, totals
 from benchmarks.turns import take_turns
+from tests.support.servers import stopped
 
 STREAMS = 8
 
@@ -66,19 +67,19 @@ def specialise(server, prompts, seconds):
 
 
 def step_errors(server, prompts):
-    """The mean error of a step's predicted time, under each profile and at each of several loads."""
-    counters = "adaptive_step_error_seconds_total", "adaptive_step_seconds_total"
-    errors = {"captured": [], "start-up": []}
-    for name, own in errors.items():
-        server.run("rollout", "start", "--profile", name, "--now")
-        before = totals(server.url, *counters)
-        for streams in (1, 3, 6, 12, 24):
+    """The mean error of a step's predicted time, at several loads. `auto` goes on learning, so it shows the noise."""
+    counters = [f"adaptive_step_{name}_total" for name in ("seconds", "error_seconds", "predicted_seconds")]
+    errors, before = {"captured": [], "start-up": [], "auto": []}, totals(server.url, *counters)
+    for streams in (1, 3, 6, 12, 24):
+        for name, own in errors.items():
+            server.run("rollout", "start", "--profile", name, "--now")
             under_load(server, prompts, lambda: time.sleep(2), streams)
             after = totals(server.url, *counters)
-            own.append(float(np.divide(*(after - before))))
-            before = after
-    print({name: np.round(own, 3).tolist() for name, own in errors.items()})
-    captured, startup = map(statistics.median, errors.values())
+            (seconds, error, predicted), before = after - before, after
+            own.append(error / seconds)
+            print(f"{streams} streams, {name}: error {own[-1]:.3f}, predicted over measured {predicted / seconds:.3f}")
+    captured, startup, learning = map(statistics.median, errors.values())
+    print(f"the median error while learning: {learning:.3f}")
     target("the captured profile's median error", captured, at_most=0.1)
     target("over the start-up table's", captured / startup, at_most=0.5)
 
@@ -105,7 +106,8 @@ def on_a_fresh_replica(warm, prompts):
         servers = {"fresh": fresh, "warm": warm}
         speeds = take_turns(servers, Workload(prompts), STREAMS, 10)
         target("first requests over warmed-up speed", speeds["fresh"] / speeds["warm"], at_least=0.97)
-        step_errors(fresh, prompts)
+        with stopped(warm.processes()):  # The capture ran beside no other Ray.
+            step_errors(fresh, prompts)
         sampling_cost(servers, prompts)
 
 
