@@ -1,6 +1,7 @@
-PYTHON ?= python3
+VERSION := $(file < .python-version)
+UV := .tools/uv/bin/uv
 BIN := .venv/bin
-INSTALLED := .venv/.installed
+INSTALLED := .venv/.installed-$(VERSION)
 
 .PHONY: run test test-fast lint install
 
@@ -21,7 +22,12 @@ lint: $(INSTALLED)
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml
-	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
-	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode --editable '.[dev]'
+$(UV):
+	python3 -m venv .tools/uv
+	.tools/uv/bin/pip install --quiet uv
+
+# uv takes the Python that .python-version names, and downloads it if the machine has none.
+$(INSTALLED): pyproject.toml | $(UV)
+	test -x $(BIN)/python$(VERSION) || $(UV) venv --clear .venv
+	$(UV) pip install --python $(BIN)/python --compile-bytecode --editable '.[dev]'
 	touch $@

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, StrictBool, ValidationInfo, field_validator, model_validator
 
@@ -45,7 +45,7 @@ class Replicas(Section):
     down_after_seconds: Annotated[float, Field(ge=0)] = 600
 
     @model_validator(mode="after")
-    def _ordered(self) -> "Replicas":
+    def _ordered(self) -> Self:
         if self.min > self.max:
             raise ValueError("min is above max")
         return self
@@ -140,13 +140,13 @@ class Config(Section):
         return options
 
     @model_validator(mode="after")
-    def _draft_fits(self) -> "Config":
+    def _draft_fits(self) -> Self:
         if self.speculation and self.speculation.get("model") == "bundled" and "smollm2-135m" not in self.model.lower():
             raise ValueError(f"the bundled draft fits {TARGET_MODEL} only; set speculation.model to this model's draft")
         return self
 
     @model_validator(mode="after")
-    def _policy_can_run(self) -> "Config":
+    def _policy_can_run(self) -> Self:
         if self.is_steered and self.engine.get("enable_batch_sharded_sampling"):
             raise ValueError("engine.enable_batch_sharded_sampling can't be used with our policies; remove it")
         if not self.is_steered and (self.policy != "learned" or self.max_time_per_token_ms):

@@ -3,13 +3,15 @@
 import json
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from adaptive.errors import Refusal
-from adaptive.yamlfile import Mistake, Model, validate
+from adaptive.yamlfile import Mistake, validate
 
 MAX_BYTES = 128 << 20
 
 
-def read_lines(path: Path, model: type[Model]) -> list[tuple[int, Model]]:
+def read_lines[Model: BaseModel](path: Path, model: type[Model]) -> list[tuple[int, Model]]:
     """Each record with its line number. Blank lines are passed over."""
     try:
         with path.open("rb") as file:

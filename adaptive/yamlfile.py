@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -17,7 +17,6 @@ MAX_VALUES = 100_000  # With aliases expanded, which can make a small file vast.
 
 Location = tuple[str | int, ...]
 Count = Annotated[int, Field(strict=True, ge=1)]
-Model = TypeVar("Model", bound=BaseModel)
 
 
 def canonical(key: str) -> str:
@@ -70,7 +69,7 @@ class Mistake(Refusal):
         return f"{'.'.join(map(str, self.location))}: {self.problem}" if self.location else self.problem
 
 
-def validate(model: type[Model], values: Any) -> Model:
+def validate[Model: BaseModel](model: type[Model], values: Any) -> Model:
     try:
         return model.model_validate(values)
     except ValidationError as invalid:
@@ -121,7 +120,7 @@ class YamlFile:
         line = next((self._lines[prefix] for prefix in prefixes if prefix in self._lines), 1)
         return Refusal(f"{self.path}:{line}: {mistake}")
 
-    def read(self, model: type[Model]) -> Model:
+    def read[Model: BaseModel](self, model: type[Model]) -> Model:
         try:
             return validate(model, self.values)
         except Mistake as mistake:

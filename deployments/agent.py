@@ -42,7 +42,7 @@ class ControllerLink(Protocol):
 
 class Agent:
     def __init__(
-        self, name: str, engine: "Engine", identity: EngineIdentity | None, link: ControllerLink, traffic: Traffic
+        self, name: str, engine: Engine, identity: EngineIdentity | None, link: ControllerLink, traffic: Traffic
     ) -> None:
         self._name, self._engine, self._identity, self._link, self._traffic = name, engine, identity, link, traffic
         self._tally = Tally(identity.positions, identity.graph_limit) if identity else None

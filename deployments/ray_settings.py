@@ -13,7 +13,7 @@ NO_REPORTS = {
 LONGEST_STREAM_SECONDS = 3600
 
 
-def ingress_settings(ingress: "Ingress", given: Mapping[str, str] = {}) -> dict[str, str]:
+def ingress_settings(ingress: Ingress, given: Mapping[str, str] = {}) -> dict[str, str]:
     """HAProxy passes a replica's bytes on as they are. Serve's Python proxy is slower, but can route by session.
     The variables that a user has `given` win."""
     defaults = {

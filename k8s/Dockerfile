@@ -10,7 +10,7 @@ COPY pyproject.toml README.md LICENSE /source/
 COPY adaptive /source/adaptive
 COPY deployments /source/deployments
 COPY dashboards /source/dashboards
-# The base's own vLLM meets the pin, so it stays.
+# The base's own Python and vLLM meet the pins, so they stay.
 RUN python3 -m pip install --no-cache-dir /source && rm -rf /source
 
 RUN useradd --uid 1000 --non-unique --create-home --home-dir /home/ray ray

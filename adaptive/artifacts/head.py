@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
 import ml_dtypes
 import numpy as np
@@ -50,7 +50,7 @@ class Head:
     fingerprint: Fingerprint | None = None
 
     @classmethod
-    def read(cls, content: bytes) -> "Head":
+    def read(cls, content: bytes) -> Self:
         refuse_pickle(content[:9])
         try:
             stored = dict(safetensors.deserialize(content))
@@ -80,7 +80,7 @@ class Head:
             raise Refusal(f"The file holds no tensor named {KEYS['weight']}, under any prefix.")
         return cls(tensors, metadata.fingerprint)
 
-    def bound_to(self, engine: EngineIdentity) -> "Head":
+    def bound_to(self, engine: EngineIdentity) -> Head:
         """Checks that the head fits. One with no fingerprint takes the engine's."""
         shape = engine.head_shape()
         if self.fingerprint:

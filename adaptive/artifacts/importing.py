@@ -85,7 +85,7 @@ def _hub_shards(repo: str) -> list[Path]:
             return Path(hf_hub_download(repo, name))
         except RemoteEntryNotFoundError:
             return None
-        except (OSError, ValueError):
+        except OSError, ValueError:
             if name == INDEX:  # Offline, a single file may still be in the cache.
                 return None
             raise Refusal(f"{repo} is not a file, a folder, or a model that Hugging Face serves here.") from None

@@ -64,7 +64,7 @@ class Profile(Costs):
     fingerprint: Fingerprint | None = None
     notes: dict[str, str] = Field(default_factory=dict)
 
-    def bound_to(self, engine: EngineIdentity) -> "Profile":
+    def bound_to(self, engine: EngineIdentity) -> Profile:
         """Checks that the profile fits. One with no fingerprint takes the engine's."""
         if self.fingerprint:
             engine.check("profile", self.fingerprint)

@@ -1,7 +1,7 @@
 """Samples of a head's inputs and their verdicts. They are held in memory only, and never written to a file."""
 
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Self
 
 import ml_dtypes
 import numpy as np
@@ -21,7 +21,7 @@ class Samples:
     request: np.ndarray
 
     @classmethod
-    def from_workers(cls, taken: dict[str, dict[str, Any]], width: int) -> "Samples":
+    def from_workers(cls, taken: dict[str, dict[str, Any]], width: int) -> Self:
         """By replica. Each numbers its own requests, so its name is mixed in."""
         parts = []
         for replica, raw in taken.items():
@@ -32,11 +32,11 @@ class Samples:
         return cls.join(parts)
 
     @classmethod
-    def join(cls, parts: list["Samples"]) -> "Samples":
+    def join(cls, parts: list[Self]) -> Self:
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "Samples":
+    def from_bytes(cls, content: bytes) -> Self:
         return cls(**safetensors.numpy.load(content))
 
     def to_bytes(self) -> bytes:
@@ -45,7 +45,7 @@ class Samples:
     def __len__(self) -> int:
         return len(self.position)
 
-    def __getitem__(self, rows: Any) -> "Samples":
+    def __getitem__(self, rows: Any) -> Samples:
         return Samples(*(column[rows] for column in vars(self).values()))
 
     def values(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A trace: JSON Lines, one drafted block a line, verified whole. It holds no text."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
@@ -20,7 +20,7 @@ class Block(BaseModel):
     context_len: Annotated[int, Field(ge=0)] = 0
 
     @model_validator(mode="after")
-    def _within_the_block(self) -> "Block":
+    def _within_the_block(self) -> Self:
         if self.accepted > len(self.confidences):
             raise ValueError(f"accepted is {self.accepted}, but the block has {len(self.confidences)} drafts")
         return self

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Scored:
     positions: int
 
     @classmethod
-    def of(cls, heads: dict[str, Head], chunks: Iterable[Samples], positions: int) -> "Scored":
+    def of(cls, heads: dict[str, Head], chunks: Iterable[Samples], positions: int) -> Self:
         """Each chunk's features are dropped as soon as it is scored."""
         scored = [(verdicts_of([chunk]), [confidences_of(head, chunk) for head in heads.values()]) for chunk in chunks]
         check(verdicts := Samples.join([own for own, _ in scored]))

@@ -1,7 +1,7 @@
 """Prompts for a live benchmark: a user's file, or our own small set."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Field, model_validator
 
@@ -36,7 +36,7 @@ class Prompt(BaseModel):
     messages: Annotated[Messages, Field(min_length=1)] | None = None
 
     @model_validator(mode="after")
-    def _one_form(self) -> "Prompt":
+    def _one_form(self) -> Self:
         if (self.prompt is None) == (self.messages is None):
             raise ValueError('give either "prompt" or "messages"')
         return self

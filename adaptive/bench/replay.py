@@ -77,7 +77,7 @@ class Oracle:
 class Run:
     """One arm at one concurrency, in a closed loop."""
 
-    def __init__(self, replay: "Replay", arm: str, concurrency: int) -> None:
+    def __init__(self, replay: Replay, arm: str, concurrency: int) -> None:
         self._replay, self._scenario, self._arm = replay, replay.scenario, arm
         self._policy = Policy.named(arm, replay.positions)
         rng = np.random.default_rng([replay.scenario.seed, concurrency])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from rich.table import Table
@@ -56,7 +56,7 @@ class Result:
     acceptance_by_position: list[Estimate | None]  # Of the drafts verified there.
 
     @classmethod
-    def of(cls, arm: str, load: float, samples: Sequence[Sample]) -> "Result":
+    def of(cls, arm: str, load: float, samples: Sequence[Sample]) -> Self:
         def of_each(above: Any, below: Any) -> Estimate | None:
             return ratio([above(sample) for sample in samples], [below(sample) for sample in samples])
 

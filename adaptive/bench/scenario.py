@@ -1,7 +1,7 @@
 """A replay's scenario: the true costs, the table that the engine would have seen, and the acceptance."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -30,7 +30,7 @@ class Acceptance(Section):
     head_noise: Annotated[float, Field(ge=0, le=10)] = 0.0
 
     @model_validator(mode="after")
-    def _one_source(self) -> "Acceptance":
+    def _one_source(self) -> Self:
         if (self.trace is None) == (self.rates is None):
             raise ValueError("give either trace or rates")
         if self.head_rates and len(self.head_rates) != len(self.rates or ()):
@@ -67,7 +67,7 @@ class Scenario(Section):
     seed: Annotated[int, Field(ge=0)] = 0
 
     @model_validator(mode="after")
-    def _in_order(self) -> "Scenario":
+    def _in_order(self) -> Self:
         if self.warm_up_steps > self.steps - 20:
             raise ValueError(
                 f"warm_up_steps is {self.warm_up_steps}; leave 20 or more of the {self.steps} steps to measure"

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Self
 
 from adaptive.budget.learned import LearnedPolicy
 from adaptive.budget.steps import Plan, Shape
@@ -13,7 +14,7 @@ class Policy:
     max_drafts: int  # For one request.
 
     @classmethod
-    def named(cls, name: str, positions: int) -> "Policy":
+    def named(cls, name: str, positions: int) -> Self:
         if fixed := re.fullmatch(r"fixed:([0-9]+)", name):
             return cls(name, min(int(fixed[1]), positions))
         return cls(name, 0 if name == "off" else positions)

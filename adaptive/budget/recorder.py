@@ -2,15 +2,13 @@
 
 from collections import deque
 from collections.abc import Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 IN_FLIGHT = 16  # vLLM itself waits for the step before last, so only a few are ever unfinished.
-
-Note = TypeVar("Note")
 
 
 class _Slot:
@@ -22,7 +20,7 @@ class _Slot:
         self.rows = 0
 
 
-class Recorder(Generic[Note]):
+class Recorder[Note]:
     def __init__(self, requests: int, positions: int, device: torch.device) -> None:
         self._confidences = torch.zeros(requests, positions, device=device)  # By request slot, as the head gave them.
         self._ring = deque(_Slot(requests, positions, device) for _ in range(IN_FLIGHT + 2))

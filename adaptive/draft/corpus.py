@@ -20,7 +20,7 @@ MAX_USER_TOKENS = 80
 GREEDY_SHARE = 0.8
 
 # A script yields (forced token or None, temperature, whether the assistant speaks) and is sent the token written.
-Script = Generator[tuple[int | None, float, bool], int, None]
+Script = Generator[tuple[int | None, float, bool], int]
 
 
 def conversation(tokenizer: Any, rng: random.Random, rare_words: list[str], max_reply_tokens: int) -> Script:

@@ -53,7 +53,7 @@ def _backend(settings: Any) -> Iterator[Finding]:
 def _takes_trimmed_drafts(chosen: Any) -> bool:
     try:
         backend = chosen.get_class()
-    except (ImportError, OSError):
+    except ImportError, OSError:
         return True  # Its library is on the GPU's machine only, where vLLM will judge it.
     builder = backend.get_builder_cls()
     depends_on_the_cache = any(

@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -33,13 +33,13 @@ class Steps:
     request: np.ndarray
 
     @classmethod
-    def unpack(cls, drained: dict[str, Any], positions: int) -> "Steps":
+    def unpack(cls, drained: dict[str, Any], positions: int) -> Self:
         columns = {name: np.frombuffer(drained[name], dtype) for name, dtype in BLOCK_COLUMNS.items()}
         columns["confidences"] = columns["confidences"].reshape(-1, positions)
         return cls(np.frombuffer(drained["steps"], STEP), **columns)
 
     @classmethod
-    def empty(cls, positions: int) -> "Steps":
+    def empty(cls, positions: int) -> Self:
         return cls.unpack(Journal().drain(), positions)
 
 

@@ -33,7 +33,7 @@ def _hub_files(repo: str, revision: str | None) -> tuple[Path, Path | None, list
         config = Path(hf_hub_download(repo, "config.json", revision=revision))
     except GatedRepoError:
         raise Refusal(f"{repo} is gated; accept its licence and set HF_TOKEN") from None
-    except (OSError, ValueError):
+    except OSError, ValueError:
         problem = f"{repo} is neither a folder nor a model that Hugging Face serves here; check the name and network"
         raise Refusal(problem) from None
     try:

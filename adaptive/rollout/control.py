@@ -7,7 +7,7 @@ import logging
 import time
 import uuid
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from adaptive.artifacts.samples import Samples
 from adaptive.errors import Refusal
@@ -25,8 +25,6 @@ LEASE_SECONDS, RENEW_SECONDS = 10, 3
 SETTLE_SECONDS = 3  # After a start, until every replica has had time to report.
 ANSWER_SECONDS = 20
 SAMPLE_CHUNK_BYTES = 16 << 20
-
-Result = TypeVar("Result")
 
 
 class Control:
@@ -46,7 +44,7 @@ class Control:
         news, self._news = self._news, asyncio.Event()
         news.set()
 
-    async def in_store(self, call: Callable[[], Result]) -> Result:
+    async def in_store[Result](self, call: Callable[[], Result]) -> Result:
         async with self._store_lock:
             before = self.ledger.state
             try:

@@ -26,7 +26,7 @@ class SqliteStore:
         """The first row and the number changed. Each call connects afresh, so any thread may make one."""
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            with contextlib.closing(sqlite3.connect(self._path, BUSY_SECONDS)) as database, database:
+            with contextlib.closing(sqlite3.connect(self._path, timeout=BUSY_SECONDS)) as database, database:
                 database.executescript(SCHEMA)
                 cursor = database.execute(statement, parameters)
                 return cursor.fetchone(), cursor.rowcount

@@ -1,6 +1,6 @@
 """The fleet at a glance, as the admin API gives it."""
 
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel
 
@@ -17,7 +17,7 @@ class RevisionView(Revision):
     description: str
 
     @classmethod
-    def of(cls, revision: Revision, state: State) -> "RevisionView":
+    def of(cls, revision: Revision, state: State) -> Self:
         return cls(**revision.model_dump(), revision=revision.id, description=state.describe(revision))
 
 

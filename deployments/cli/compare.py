@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
@@ -17,12 +17,11 @@ from deployments.credentials import API_KEY
 if TYPE_CHECKING:
     from adaptive.bench.report import Report
 
-Item = TypeVar("Item")
 Plot = Annotated[Path | None, typer.Option(help="Draw throughput against interactivity, as .png, .svg or .pdf.")]
 MAX_STREAMS = 4096
 
 
-def _listed(text: str, option: str, read: Callable[[str], Item]) -> list[Item]:
+def _listed[Item](text: str, option: str, read: Callable[[str], Item]) -> list[Item]:
     try:
         items = list(dict.fromkeys(read(item) for item in text.replace(",", " ").split()))
     except ValueError as error:
@@ -41,7 +40,7 @@ def _size(kind: Callable[[str], float], limit: int) -> Callable[[str], Any]:
     return read
 
 
-def _present(report: "Report", plot: Path | None, as_json: bool) -> None:
+def _present(report: Report, plot: Path | None, as_json: bool) -> None:
     if as_json:
         print_json(report.as_json())
     else:  # Wide enough for every column, in a narrow terminal or a pipe too.
@@ -83,7 +82,7 @@ def bench(
     try:
         options = {"temperature": temperature, **json.loads(extra)}
         others = dict(pair.split("=", 1) for pair in server or ())
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise typer.BadParameter("--extra takes a JSON object, and --server takes NAME=URL") from None
     names = policies and _listed(policies, "--policies", policy_name)
     workload = Workload(load_prompts(prompts or []), max_tokens, options, os.environ.get(API_KEY, ""))

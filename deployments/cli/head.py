@@ -37,7 +37,7 @@ def add(
     upload(connect(why), "head", name, import_head(source, temperatures).to_bytes(), as_json)
 
 
-def _sample(client: Client, seconds: float, whole_blocks: bool) -> Generator["Samples", None, None]:
+def _sample(client: Client, seconds: float, whole_blocks: bool) -> Generator[Samples]:
     from adaptive.bench.sampling import sample_fleet
 
     with progress_bar() as progress:

@@ -107,7 +107,7 @@ def _check_port(ingress: Ingress) -> None:
         ) from None
 
 
-def _start(fleet: "Fleet", config: Config, preflight: Preflight, stop: StopRequests) -> bool:
+def _start(fleet: Fleet, config: Config, preflight: Preflight, stop: StopRequests) -> bool:
     """False if the user gave up waiting."""
     began = last_told = time.monotonic()
     if not messages.is_terminal:
@@ -134,7 +134,7 @@ def _start(fleet: "Fleet", config: Config, preflight: Preflight, stop: StopReque
     return False
 
 
-def _announce(fleet: "Fleet", config: Config, as_json: bool) -> None:
+def _announce(fleet: Fleet, config: Config, as_json: bool) -> None:
     with contextlib.suppress(Refusal):  # A remote controller's own token is not to be had here.
         for note in connect(url=fleet.url).status()["notes"]:
             messages.print(note)

@@ -36,7 +36,7 @@ def check_plot(plot: Path | None) -> None:
         raise typer.BadParameter(f"there is no folder {plot.parent}", param_hint="--plot")
 
 
-def progress_bar() -> "Progress":
+def progress_bar() -> Progress:
     from rich.progress import Progress
 
     return Progress(console=messages, transient=True, refresh_per_second=1, disable=not messages.is_terminal)

@@ -1,5 +1,7 @@
 """vLLM's worker with its GPU model runner, on the CPU."""
 
+from typing import Self
+
 import vllm.v1.worker.cpu.shm  # noqa: F401  # isort: skip  # Stands in for streams and pinned memory, so it goes first.
 
 import contextlib
@@ -36,7 +38,7 @@ class WallClockEvent:
     def record(self, stream: Any = None) -> None:
         self._seconds = time.perf_counter()
 
-    def elapsed_time(self, end: "WallClockEvent") -> float:
+    def elapsed_time(self, end: Self) -> float:
         return (end._seconds - self._seconds) * 1e3
 
     def query(self) -> bool:
