@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from adaptive.draft.model import rotate
 from adaptive.draft.openings import draw_opening
+from adaptive.draft.precision import FASTEST
 
 TOP_LOGITS = 16
 COMMON_TOKENS = 12_000  # A tokenizer numbers its tokens roughly by frequency.
@@ -58,7 +59,7 @@ class LockstepTarget:
 
     def __init__(self, name: str) -> None:
         self.tokenizer = AutoTokenizer.from_pretrained(name)
-        self.model: Any = AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
+        self.model: Any = AutoModelForCausalLM.from_pretrained(name, dtype=FASTEST)
         self.config = self.model.config
 
     def step(self, tokens: Tensor, position: int, cache: Tensor) -> tuple[Tensor, list[Tensor]]:
@@ -69,15 +70,15 @@ class LockstepTarget:
         hidden = body.embed_tokens(tokens).float()
         outputs = []
         for layer, (keys, values) in zip(body.layers, cache, strict=True):
-            attention, x = layer.self_attn, layer.input_layernorm(hidden).bfloat16()
+            attention, x = layer.self_attn, layer.input_layernorm(hidden).to(FASTEST)
             query = rotate(attention.q_proj(x).view(rows, keys.shape[1], -1, head_dim), positions, theta)
             keys[:, :, position] = rotate(attention.k_proj(x).view(rows, -1, head_dim), positions, theta)
             values[:, :, position] = attention.v_proj(x).view(rows, -1, head_dim)
             seen = F.scaled_dot_product_attention(query, keys[:, :, : position + 1], values[:, :, : position + 1])
             hidden = hidden + attention.o_proj(seen.reshape(rows, -1))
-            hidden = hidden + layer.mlp(layer.post_attention_layernorm(hidden).bfloat16())
+            hidden = hidden + layer.mlp(layer.post_attention_layernorm(hidden).to(FASTEST))
             outputs.append(hidden)
-        return self.model.lm_head(body.norm(hidden).bfloat16()).float(), outputs
+        return self.model.lm_head(body.norm(hidden).to(FASTEST)).float(), outputs
 
 
 @torch.inference_mode()
@@ -90,7 +91,7 @@ def sample_shard(target: LockstepTarget, layer_ids: list[int], rows: int, length
     rngs = [random.Random(f"{seed}/{row}") for row in range(rows)]
     scripts = [conversation(target.tokenizer, rng, words, length // 2 + 64) for rng in rngs]
     cache_shape = (config.num_hidden_layers, 2, rows, config.num_key_value_heads, length, config.head_dim)
-    cache = torch.zeros(cache_shape, dtype=torch.bfloat16)
+    cache = torch.zeros(cache_shape, dtype=FASTEST)
     tokens = torch.tensor([next(script)[0] for script in scripts])
     columns = []
     for position in range(length):

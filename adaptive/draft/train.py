@@ -14,6 +14,7 @@ from torch import Tensor
 from adaptive.draft import BUNDLED_DRAFT, TARGET_MODEL
 from adaptive.draft.corpus import LockstepTarget, sample_shard
 from adaptive.draft.model import Draft
+from adaptive.draft.precision import FASTEST, HAS_BFLOAT16, FastestCasts
 
 SEQUENCES_PER_STEP = 8
 ANCHOR_SHARE = 0.35  # Of a sequence's reply tokens, in one visit. Neighbouring anchors teach much the same.
@@ -85,8 +86,9 @@ def draft_blocks(draft: Draft, sequence: Sequence) -> Blocks:
     candidates = in_reply[:-block].nonzero()[:, 0]
     anchors = candidates[torch.randperm(len(candidates))[: 8 * max(1, round(len(candidates) * ANCHOR_SHARE / 8))]]
     positions = anchors[:, None] + torch.arange(block)
-    with torch.autocast("cpu", torch.bfloat16):
-        logits, head_inputs = draft.heads(draft.backbone(tokens, sequence["features"], positions), tokens[positions])
+    with torch.autocast("cpu", torch.bfloat16, enabled=HAS_BFLOAT16):
+        hidden = draft.backbone(tokens, sequence["features"].to(FASTEST), positions)
+        logits, head_inputs = draft.heads(hidden, tokens[positions])
 
     # Greedy or not, a request accepts most when the draft names the target's likeliest token; the rest smooths.
     top_tokens, top_probs = to_draft_id[sequence["top_tokens"][positions]], sequence["top_probs"][positions].float()
@@ -123,7 +125,8 @@ def fit(draft: Draft, corpus: list[Sequence], steps: int, learning_rate: float) 
         torch.nn.utils.clip_grad_norm_(draft.parameters(), 1.0)
         for optimizer in optimizers:
             optimizer.param_groups[0]["lr"] = learning_rate * min((step + 1) / 20, 1 - step / steps)
-            optimizer.step()
+            with FastestCasts():
+                optimizer.step()
             optimizer.zero_grad()
         history.append(float(torch.cat(lengths).mean()))
         if step % 50 == 49:

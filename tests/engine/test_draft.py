@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from adaptive.artifacts.importing import import_head
-from adaptive.draft import BUNDLED_DRAFT, TARGET_MODEL, train
+from adaptive.draft import BUNDLED_DRAFT, TARGET_MODEL, precision, train
 from adaptive.errors import Refusal
 from tests.support import engines
 
@@ -30,6 +30,17 @@ def test_a_draft_trained_from_scratch_is_accepted_by_vllm(tmp_path):
     assert lengths[0] < 1.2 < 1.6 < lengths[-1]
     # It has learned these replies by heart, which shows in vLLM only if both compute alike.
     assert counters["spec_decode_num_accepted_tokens"] > 0.5 * counters["spec_decode_num_drafts"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_muon_multiplies_in_the_type_that_the_processor_has(dtype, monkeypatch):
+    monkeypatch.setattr(precision, "FASTEST", dtype)
+    weight = torch.nn.Parameter(torch.ones(4, 4))
+    weight.grad = torch.eye(4)
+    with torch.profiler.profile(record_shapes=True) as profile, precision.FastestCasts():
+        torch.optim.Muon([weight]).step()
+    types = {event.input_dtypes[0] for event in profile.events() if event.name in ("aten::mm", "aten::addmm")}
+    assert types == {"float" if dtype == torch.float32 else "c10::BFloat16"}
 
 
 def test_the_bundled_draft_has_its_head():

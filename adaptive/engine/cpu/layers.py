@@ -16,6 +16,8 @@ from vllm.model_executor.layers.rotary_embedding import RotaryEmbedding
 from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 from vllm.triton_utils.dispatcher import register_kernels
 
+from adaptive.draft.precision import HAS_BFLOAT16
+
 # The batch size that oneDNN lays the weights out for. Any other runs on the same layout.
 PACKING_BATCH = 16
 
@@ -39,7 +41,7 @@ def pack_linear(layer: Any, remove_weight: bool) -> None:
 
 def halve_precision(draft: torch.nn.Module, target: torch.nn.Module) -> None:
     """The draft's own matmuls go to bfloat16, where the processor has it. That can change speed, never output."""
-    if not torch.cpu._is_avx512_bf16_supported():
+    if not HAS_BFLOAT16:
         return
     layer: Any
     for layer in set(draft.modules()) - set(target.modules()):
