@@ -1,6 +1,9 @@
 """Deploys the two applications on a Ray cluster, follows their start, and takes them down."""
 
+import contextlib
+import os
 import re
+import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -47,7 +50,7 @@ class Fleet:
             num_gpus=0 if self._config.device == "cpu" else None,
             include_dashboard=False,
             object_store_memory=OBJECT_STORE_BYTES,
-            runtime_env={"worker_process_setup_hook": "deployments.serve_internals.keep_haproxy_on_loopback"},
+            runtime_env={"worker_process_setup_hook": "deployments.serve_internals.confine_haproxy"},
             **quiet,
         )
         stop_monitors()
@@ -128,8 +131,8 @@ class Fleet:
                 serve.delete(name, _blocking=False)
         ray.shutdown()
         for process in descendants:
-            try:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # An actor's group also holds what it has started since.
+            with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
-            except psutil.NoSuchProcess:
-                continue
         psutil.wait_procs(descendants, timeout=5)

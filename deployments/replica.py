@@ -9,13 +9,14 @@ from ray import serve
 from starlette.types import ASGIApp
 
 from adaptive.config import Config
-from adaptive.engine.processes import end_descendants_with_this_process, long_imports, preload_cpu_engine
+from adaptive.engine.processes import long_imports, preload_cpu_engine
 from adaptive.rollout.messages import Assignment, Report
 from adaptive.rollout.revision import Revision
 from deployments.agent import Agent
 from deployments.gate import Gate, Traffic
 from deployments.local_ray import user_home
 from deployments.names import CONTROL_APP
+from deployments.orphans import end_descendants_with_this_process
 from deployments.serve_internals import ingress_host, keep_grpc_on_loopback, keep_log_open
 
 logger = logging.getLogger("ray.serve")

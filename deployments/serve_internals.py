@@ -10,6 +10,7 @@ from ray.serve._private import haproxy, replica
 from ray.serve.context import _get_global_client
 
 from adaptive.loopback import is_loopback
+from deployments.orphans import end_descendants_with_this_process
 
 
 def ingress_host() -> str:
@@ -35,9 +36,25 @@ def keep_log_open() -> None:
             handler.close = handler.flush  # type: ignore[method-assign]
 
 
-def keep_haproxy_on_loopback() -> None:
-    """For every worker of a local Ray. HAProxy's manager would open its metrics port on all interfaces, and HAProxy
-    a socket to the name server unless it is given an empty list of them."""
+def confine_haproxy() -> None:
+    """For every worker of a local Ray, since any may become HAProxy's manager."""
+    _keep_haproxy_on_loopback()
+    _end_haproxy_with_its_manager()
+
+
+def _end_haproxy_with_its_manager() -> None:
+    find_binary = haproxy.get_haproxy_binary
+
+    def before_each_start() -> str:
+        end_descendants_with_this_process()
+        return find_binary()
+
+    haproxy.get_haproxy_binary = before_each_start
+
+
+def _keep_haproxy_on_loopback() -> None:
+    """The manager would open its metrics port on all interfaces, and HAProxy a socket to the name server unless it
+    is given an empty list of them."""
     haproxy.HAPROXY_CONFIG_TEMPLATE += "\nresolvers default\n"
     haproxy.start_metrics_wsgi_server = functools.partial(haproxy.start_metrics_wsgi_server, addr="127.0.0.1")
 

@@ -11,7 +11,16 @@ from adaptive.config import Config
 from deployments.kuberay.pods import serve_config
 from deployments.ray_settings import ingress_settings
 from tests.support.clusters import Cluster
-from tests.support.servers import SMALL_ENGINE, Server, answers, is_alive, kill_all, wait_for, write_config
+from tests.support.servers import (
+    SMALL_ENGINE,
+    Server,
+    answers,
+    kill_all,
+    title_of,
+    wait_for,
+    wait_until_gone,
+    write_config,
+)
 from tests.support.streams import Streams, patterned
 from tests.support.tiny_models import dspark, save_patterned
 
@@ -40,7 +49,7 @@ def lose_a_replica(url, victims, strike):
         wait_for(lambda: streams.open == CLIENTS and streams.tokens > 40, 30, "streams on both replicas")
         strike()
         wait_for(lambda: streams.ends["error"], 45, "its streams to fail")
-        wait_for(lambda: not any(map(is_alive, victims)), 45, "its processes to go")
+        wait_until_gone(lambda: victims, 45)
         time.sleep(2)
         before = streams.ends.copy()
         wait_for(lambda: streams.ends["whole"] >= before["whole"] + CLIENTS + 1, 120, "the other replica's streams")
@@ -113,7 +122,7 @@ class TestTwoReplicasOfTwoRanks:
     def test_a_replica_is_replaced(self, fleet, title, blow):
         known, replica = serving(fleet.admin), fleet.find("adaptive-inference")[0]
         victims = [replica, *replica.children(recursive=True)]
-        (target,) = [process for process in victims if title in " ".join(process.cmdline())]
+        (target,) = [process for process in victims if title in title_of(process)]
         lose_a_replica(fleet.url, victims, lambda: target.send_signal(blow))
         assert_replaced(fleet.admin, known)
         wait_for(lambda: fleet.http.get("/health").json() == {"replicas": 2}, 10, "the roster")
@@ -126,15 +135,17 @@ class TestTwoReplicasOfTwoRanks:
         assert "The engine has stalled" in logs
 
     def test_without_its_raylet_the_command_fails_and_leaves_no_process(self, fleet):
-        started = fleet.processes()
-        try:
-            with Streams(fleet.url, CLIENTS, *patterned(400)) as streams:
-                wait_for(lambda: streams.open == CLIENTS, 30, "streams")
-                next(process for process in started if process.name() == "raylet").kill()
-                assert fleet.process.wait(60) == 1
-                wait_for(lambda: not streams.open and not any(map(is_alive, started)), 30, "all of it to end")
-        finally:
-            kill_all(started)
+        """Without a raylet, a worker exits in one of two ways, and one leaves its children. A kill stands for that."""
+        with Streams(fleet.url, CLIENTS, *patterned(400)) as streams:
+            wait_for(lambda: streams.open == CLIENTS, 30, "streams")
+            (raylet,) = [process for process in fleet.processes() if process.name() == "raylet"]
+            parents = [*fleet.find("ray::HAProxyManager"), fleet.find("adaptive-inference")[0]]
+            assert len(parents) == 2
+            raylet.suspend()
+            kill_all([*parents, raylet])
+            assert fleet.process.wait(60) == 1
+            wait_until_gone(fleet.processes, 30)
+            wait_for(lambda: not streams.open, 5, "the streams to end")
         assert "Ray's raylet died" in fleet.errors.read_text()
 
 

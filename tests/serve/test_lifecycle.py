@@ -9,7 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.servers import BIN, SMALL_ENGINE, Server, is_alive, user_environment, wait_for, write_config
+from tests.support.servers import (
+    BIN,
+    SMALL_ENGINE,
+    Server,
+    is_alive,
+    user_environment,
+    wait_for,
+    wait_until_gone,
+    write_config,
+)
 from tests.support.tiny_models import dspark
 
 LONG = 8000  # Tokens: many seconds, even for the tiny model.
@@ -116,4 +125,5 @@ def test_ctrl_c_drains_streams_and_leaves_no_process(server):
     assert json.loads(usage.removeprefix("data:"))["usage"]["completion_tokens"] == 2000
     assert server.process.wait(60) == 0
     assert [process for process in started if is_alive(process)] == []
+    wait_until_gone(server.processes, 2)
     assert "Traceback" not in server.errors.read_text()

@@ -9,7 +9,7 @@ import pytest
 
 from adaptive.artifacts.head import Head
 from adaptive.errors import Refusal
-from tests.support.servers import BIN, SMALL_ENGINE, Server, is_alive, kill_all, wait_for, write_config
+from tests.support.servers import BIN, SMALL_ENGINE, Server, wait_for, wait_until_gone, write_config
 from tests.support.streams import Streams, patterned
 from tests.support.tiny_models import dspark, save_patterned
 
@@ -98,12 +98,8 @@ def test_generated_requests_get_no_500_and_no_hang(pair, tmp_path):
 
 
 def test_killing_the_command_leaves_no_process(pair):
-    started, replicas = pair.processes(), pair.find("adaptive-inference")
-    engines = [child for replica in replicas for child in replica.children(recursive=True)]
+    engines = [child for replica in pair.find("adaptive-inference") for child in replica.children(recursive=True)]
     assert len(set(engines) & set(pair.find("EngineCore"))) == 2
-    try:
-        pair.process.kill()
-        wait_for(lambda: not any(map(is_alive, engines)), 10, "the engines to go")
-        wait_for(lambda: not any(map(is_alive, started)), 120, "Ray's agents to give up on it")
-    finally:
-        kill_all(started)
+    pair.process.kill()
+    wait_until_gone(lambda: engines, 10)
+    wait_until_gone(pair.processes, 120)  # Ray's agents are slow to give up on it.

@@ -12,8 +12,8 @@ import yaml
 from deployments.local_ray import haproxy_environment, local_ray_environment
 from tests.support.servers import BIN, answers, free_port, kill_all, user_environment, wait_for, write_config
 
-# `ray start` has no option for what `ray.init` calls worker_process_setup_hook.
-LOOPBACK_ONLY = {"__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR": "deployments.serve_internals.keep_haproxy_on_loopback"}
+# `ray start` has no option for what `ray.init` calls worker_process_setup_hook. Nor has a node a supervisor here.
+WORKER_SETUP = {"__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR": "deployments.serve_internals.confine_haproxy"}
 
 
 class Cluster(contextlib.ExitStack):
@@ -37,7 +37,7 @@ class Cluster(contextlib.ExitStack):
 
     def _start(self, *command):
         """`command` ends where its agent's port goes."""
-        agent, environment = free_port(), user_environment(**self.settings, **LOOPBACK_ONLY)
+        agent, environment = free_port(), user_environment(**self.settings, **WORKER_SETUP)
         node = psutil.Popen([*command, str(agent)], env=environment, cwd=self.folder)
         node.agent_url = f"http://127.0.0.1:{agent}"
         self.callback(kill_tree, node)

@@ -93,6 +93,14 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def wait_until_gone(processes, seconds):
+    """`processes` lists them afresh each time."""
+    deadline = time.monotonic() + seconds
+    while left := list(filter(is_alive, processes())):
+        assert time.monotonic() < deadline, f"still running: {left}"
+        time.sleep(0.1)
+
+
 def wait_for(condition, seconds, what):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -150,10 +158,16 @@ class Server:
         return metrics(self.url, name)[0]
 
     def processes(self):
-        return psutil.Process(self.process.pid).children(recursive=True)
+        """All that live in the command's session, so orphans too."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(ProcessLookupError):
+                if os.getsid(process.pid) == self.process.pid != process.pid and is_alive(process):
+                    found.append(process)
+        return found
 
     def find(self, title):
-        return [process for process in self.processes() if is_alive(process) and title in " ".join(process.cmdline())]
+        return [process for process in self.processes() if title in title_of(process)]
 
     def complete(self, prompt="abc", **options):
         return self.http.post("/v1/completions", json={"model": self.model, "prompt": prompt, **options})
@@ -170,11 +184,17 @@ class Server:
 
     def __exit__(self, *_):
         if self.process.poll() is None:
-            started = self.processes()
             self.press_ctrl_c()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.process.wait(30)
-            kill_all([*started, self.process])
+        kill_all([self.process, *self.processes()])
+
+
+def title_of(process):
+    try:
+        return " ".join(process.cmdline())
+    except psutil.NoSuchProcess:
+        return ""
 
 
 def is_alive(process):
