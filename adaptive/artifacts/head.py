@@ -1,10 +1,10 @@
 """A confidence head as a safetensors file."""
 
 import json
+import pkgutil
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-import ml_dtypes
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -19,13 +19,13 @@ KEYS = {
     "bias": "confidence_head.proj.bias",
     "temperatures": "confidence_head.temperatures",
 }
-FLOATS = {
-    "F64": np.float64,
-    "F32": np.float32,
-    "F16": np.float16,
-    "BF16": ml_dtypes.bfloat16,
-    "F8_E4M3": ml_dtypes.float8_e4m3fn,
-    "F8_E5M2": ml_dtypes.float8_e5m2,
+FLOATS = {  # By name, since ml_dtypes takes longer to import than all the rest of a command.
+    "F64": "numpy:float64",
+    "F32": "numpy:float32",
+    "F16": "numpy:float16",
+    "BF16": "ml_dtypes:bfloat16",
+    "F8_E4M3": "ml_dtypes:float8_e4m3fn",
+    "F8_E5M2": "ml_dtypes:float8_e5m2",
 }
 METADATA_KEY = "adaptive_verify"  # Only one, as safetensors writes several in no fixed order.
 
@@ -71,8 +71,9 @@ class Head:
                 tensor = stored[name]
                 if tensor["dtype"] not in FLOATS:
                     raise Refusal(f"{name} is {tensor['dtype']}; a head is {', '.join(FLOATS)}.")
+                dtype = pkgutil.resolve_name(FLOATS[tensor["dtype"]])
                 with np.errstate(over="ignore", invalid="ignore"):
-                    values = np.frombuffer(tensor["data"], FLOATS[tensor["dtype"]]).astype(np.float32)
+                    values = np.frombuffer(tensor["data"], dtype).astype(np.float32)
                 if not np.isfinite(values).all():
                     raise Refusal(f"{name} holds NaN or infinite values.")
                 tensors[role] = values.reshape(tensor["shape"])

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-import ml_dtypes
 import numpy as np
 import safetensors.numpy
 
@@ -49,4 +48,6 @@ class Samples:
         return Samples(*(column[rows] for column in vars(self).values()))
 
     def values(self) -> np.ndarray:
+        import ml_dtypes  # Slow to import, and a replica never needs it.
+
         return self.features.view(ml_dtypes.bfloat16).astype(np.float32)
