@@ -91,7 +91,8 @@ class Fleet:
 
     def is_ready(self) -> bool:
         """Raises on a replica's first failure to start: Serve would retry for minutes, to the same end."""
-        applications = [serve.status().applications[name] for name in (INFERENCE_APP, CONTROL_APP)]
+        status = serve.status()
+        applications = [status.applications[name] for name in (INFERENCE_APP, CONTROL_APP)]
         for application in applications:
             for message in (application.message, *(d.message for d in application.deployments.values())):
                 if causes := ERROR_LINE.findall(message):

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from deployments.fleet import Fleet
 
 POLL_SECONDS = 0.25
+START_POLL_SECONDS = 1  # Each look at Serve's status takes CPU time from the replicas that are starting.
 PLAIN_PROGRESS_SECONDS = 10
 
 
@@ -130,7 +131,7 @@ def _start(fleet: Fleet, config: Config, preflight: Preflight, stop: StopRequest
             if not messages.is_terminal and time.monotonic() - last_told > PLAIN_PROGRESS_SECONDS:
                 last_told = time.monotonic()
                 messages.print(line[:160])
-            time.sleep(POLL_SECONDS)
+            time.sleep(START_POLL_SECONDS)
     return False
 
 

@@ -8,7 +8,7 @@ def activate() -> str | None:
     if os.environ.get("ADAPTIVE_DEVICE") != "cpu":
         return None
     # With no visible GPU vLLM keeps its Triton kernels; the few that we don't replace are interpreted.
-    os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="", VLLM_WORKER_MULTIPROC_METHOD="spawn")
+    os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
     # Numba then shares PyTorch's OpenMP threads. Two pools would spin against each other.
     os.environ["NUMBA_THREADING_LAYER"] = "omp"
     for name, value in {
