@@ -1,11 +1,17 @@
 import os
 import signal
 
+import pytest
+
 # What users' processes would inherit, before this one is set up to import vLLM.
 os.environ.setdefault("TESTS_ORIGINAL_VARIABLES", " ".join(os.environ))
 os.environ.update(ADAPTIVE_DEVICE="cpu", TRITON_INTERPRET="1", NUMBA_THREADING_LAYER="omp")
+os.environ.update(ADAPTIVE_CPU_THREADS="1", OMP_NUM_THREADS="1")  # Thread pools would spin against the other lane.
 # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# In this order: the first use one core, and so leave one for the other lane.
+START_ENGINES = ("tests/engine/", "tests/serve/", "tests/kubernetes/test_cpu_overlay.py")
 
 
 def pytest_configure(config):
@@ -19,3 +25,15 @@ def pytest_configure(config):
     settings.load_profile("seeded")
     for fixtures in ("tests.support.tiny_models", "tests.support.kubernetes"):
         config.pluginmanager.import_plugin(fixtures)
+
+
+def pytest_collection_modifyitems(config, items):
+    """Two lanes, of which only one starts engines."""
+
+    def place(item):
+        return next((number for number, start in enumerate(START_ENGINES, 1) if item.nodeid.startswith(start)), 0)
+
+    if config.pluginmanager.hasplugin("xdist"):
+        items.sort(key=place)
+        for item in items:
+            item.add_marker(pytest.mark.xdist_group("engines" if place(item) else "rest"))

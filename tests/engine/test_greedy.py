@@ -1,5 +1,7 @@
 """Greedy output is Hugging Face transformers', token for token."""
 
+import os
+
 import pytest
 
 from adaptive.config import DEFAULT_CONFIG
@@ -18,6 +20,7 @@ TINY_PROMPTS = [[1, 2, 3], [4, 4, 0, 7, 2] * 9, [5], [6, 1] * 4]
 
 
 def run_under_memory_pressure():
+    os.environ["ADAPTIVE_CPU_THREADS"] = "2"
     llm = engines.start(
         TARGET_MODEL,
         DEFAULT_CONFIG.speculation,

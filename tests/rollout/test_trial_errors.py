@@ -9,7 +9,7 @@ import numpy as np
 from adaptive.artifacts.trace import read_trace
 from adaptive.bench.scenario import BUILT_IN
 from adaptive.budget.windows import DISCARDED_STEPS, WINDOW_BLOCKS, WINDOW_STEPS
-from adaptive.rollout.trial import MAX_PAIRS, MIN_PAIRS, Pair, judge
+from adaptive.rollout.trial import MAX_PAIRS, MIN_PAIRS, judge
 
 TRIALS = 1000
 NOISE = np.array(json.loads((Path(__file__).parents[1] / "data/cpu-step-noise.json").read_text()))
@@ -54,7 +54,7 @@ def outcomes(speedup, seed):
     counts = Counter()
     for times, loads, arms in zip(*windows_of(speedup, seed), strict=True):
         columns = times[arms == 0] - times[arms == 1], loads[arms == 0], loads[arms == 1], np.ones(MAX_PAIRS)
-        pairs = [Pair(*row) for row in np.column_stack(columns).tolist()]
+        pairs = np.column_stack(columns)  # Each row is a Pair. Lists of them take far longer to judge.
         for looked in range(MIN_PAIRS, MAX_PAIRS + 1):
             if (outcome := judge(pairs[:looked], looked == MAX_PAIRS, False).outcome) != "inconclusive":
                 break

@@ -14,6 +14,7 @@ from deployments.app import replica_resources
 from tests.support.clusters import Cluster
 from tests.support.servers import (
     BIN,
+    ONE_THREAD,
     SMALL_ENGINE,
     Server,
     answers,
@@ -44,7 +45,7 @@ def cluster(tmp_path_factory, installed):
 
 @pytest.fixture
 def config(tiny_target, tiny_draft):
-    return {"model": tiny_target, "device": "cpu", "speculation": dspark(tiny_draft), "engine": SMALL_ENGINE}
+    return {"model": tiny_target, **ONE_THREAD, "speculation": dspark(tiny_draft), "engine": SMALL_ENGINE}
 
 
 def test_the_wheel_holds_the_draft_and_the_dashboards(installed):
@@ -59,7 +60,8 @@ def test_joining_by_address_leaves_the_cluster_running(cluster, config, tmp_path
     with Server(tmp_path, *arguments, ADAPTIVE_API_KEY="key", **cluster.settings) as server:
         assert server.complete(max_tokens=5).json()["usage"]["completion_tokens"] == 5
         assert httpx.get(f"{server.url}/v1/models").status_code == 401
-    assert server.process.returncode == 0
+        server.press_ctrl_c()
+        assert server.process.wait(60) == 0
     wait_for(lambda: not cluster.applications(), 30, "the applications to go")
     cluster.serve("shutdown", "--yes")
 

@@ -11,6 +11,7 @@ import pytest
 
 from tests.support.servers import (
     BIN,
+    ONE_THREAD,
     SMALL_ENGINE,
     Server,
     is_alive,
@@ -29,7 +30,7 @@ def server(tmp_path_factory, tiny_target, tiny_draft):
     folder = tmp_path_factory.mktemp("lifecycle")
     config = {
         "model": tiny_target,
-        "device": "cpu",
+        **ONE_THREAD,
         "speculation": dspark(tiny_draft),
         "engine": {**SMALL_ENGINE, "max_num_seqs": 2},
         "ingress": {"max_queued_requests": 2},
@@ -82,9 +83,12 @@ def test_bench_compares_policies_and_records_a_scenario_that_replays(server, tmp
     first = json.loads((tmp_path / "trace.jsonl").read_text().splitlines()[0])
     assert first.keys() == {"format_version", "confidences", "accepted", "context_len"}
     assert server.run("replay", tmp_path / "scenario.yaml", "--policies", "stock")["label"] == "simulated"
-    (at_a_rate,) = server.run(
-        "bench", "--policies", "off", "--rate", 5, "--seconds", 1, "--rounds", 1, "--max-tokens", 4
-    )["results"]
+
+
+def test_bench_at_an_arrival_rate(server):
+    """The seeded arrivals are at 0, 0.15, 0.25 and 1.9 s. Four can't overflow this server, however slow it is."""
+    arguments = "--policies off --rate 1 --seconds 1.7 --rounds 1 --max-tokens 4"
+    (at_a_rate,) = server.run("bench", *arguments.split())["results"]
     assert at_a_rate["first_token_ms"]["mean"] > 0
 
 

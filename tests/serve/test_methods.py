@@ -7,7 +7,7 @@ import pytest
 
 from adaptive.artifacts.head import Head
 from tests.support import engines
-from tests.support.servers import SMALL_ENGINE, Server, wait_for, write_config
+from tests.support.servers import ONE_THREAD, SMALL_ENGINE, Server, wait_for, write_config
 from tests.support.tiny_methods import METHODS
 
 PROMPTS = [[1, 2, 3], [4, 4, 0, 7, 2] * 9, [5], [6, 1] * 4]
@@ -30,7 +30,7 @@ def generate(server, reference):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_method_is_lossless_reports_and_follows_a_profile(tmp_path, method):
     model, speculation, reference = METHODS[method](tmp_path)
-    config = {"model": model, "device": "cpu", "speculation": speculation, "engine": SMALL_ENGINE}
+    config = {"model": model, **ONE_THREAD, "speculation": speculation, "engine": SMALL_ENGINE}
     with Server(tmp_path, write_config(tmp_path, config)) as server:
         generate(server, reference)
         for name, curve in PROFILES.items():

@@ -20,6 +20,7 @@ from deployments.alerts import ALERTS
 from tests.support.prometheus import scraping
 from tests.support.servers import (
     BIN,
+    ONE_THREAD,
     SMALL_ENGINE,
     Server,
     adaptive,
@@ -47,7 +48,7 @@ def config(tmp_path_factory):
     engine = {**SMALL_ENGINE, "max_num_seqs": STREAMS // 2, "tensor_parallel_size": 2, "enable_expert_parallel": True}
     return {
         "model": target,
-        "device": "cpu",
+        **ONE_THREAD,
         "replicas": 2,
         "policy": "stock",
         "speculation": dspark(draft),

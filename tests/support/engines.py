@@ -12,12 +12,22 @@ from adaptive.config import Config
 from adaptive.metrics.journal import Steps
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["vllm.entrypoints.llm", "adaptive.engine.cpu.worker", "vllm.v1.engine.core"])
+_FORKS.set_forkserver_preload(
+    [
+        "vllm.entrypoints.llm",
+        "vllm.model_executor.models.qwen3_dspark",
+        "vllm.model_executor.layers.quantization.compressed_tensors.compressed_tensors",  # Every config asks for it.
+        "adaptive.engine.cpu.preload",
+    ]
+)
 
 
 def isolated(function, *args, **kwargs):
     with ProcessPoolExecutor(1, _FORKS) as pool:
-        return pool.submit(function, *args, **kwargs).result()
+        try:
+            return pool.submit(function, *args, **kwargs).result()
+        finally:
+            pool.kill_workers()  # vLLM takes as long to tidy up as to start.
 
 
 def start(model, speculation=None, **engine):

@@ -22,6 +22,8 @@ from adaptive.client import Client
 
 BIN = Path(sys.executable).parent
 SMALL_ENGINE = {"max_model_len": 8192, "max_num_batched_tokens": 128, "kv_cache_memory_bytes": 1 << 27}
+# A tiny model's second thread would only wait for the core that the ingress and the test are using.
+ONE_THREAD = {"device": "cpu", "environment": {"ADAPTIVE_CPU_THREADS": "1"}}
 
 
 def user_environment(**extra):
@@ -183,10 +185,11 @@ class Server:
         return self
 
     def __exit__(self, *_):
-        if self.process.poll() is None:
-            self.press_ctrl_c()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self.process.wait(30)
+        for patience in (1, 30):  # The second press skips the drain.
+            if self.process.poll() is None:
+                self.press_ctrl_c()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self.process.wait(patience)
         kill_all([self.process, *self.processes()])
 
 
