@@ -38,6 +38,9 @@ STREAMS = 32
 PROFILES = {
     "fair": {"verify_curve": [[1, 10], [128, 20]], "draft_curve": [[1, 3]]},
     "steep": {"verify_curve": [[1, 2], [128, 256]], "draft_curve": [[1, 0.1]]},
+    # The budget is then constant, and only the head decides how well it is spent. On a slope it swings with this
+    # model's period, which hides most of a head's effect and makes its trial take minutes.
+    "graph": {"verify_curve": [[1, 10], [64, 10], [128, 200]], "draft_curve": [[1, 3]]},
 }
 QUICK = ("--wait", "--watch-seconds", 1)
 
@@ -126,10 +129,11 @@ def test_the_budget_follows_a_profile_and_a_head_with_no_restart(fleet):
 
 @pytest.mark.parametrize("change", [("--head", "scrambled"), ("--profile", "steep")])
 def test_a_harmful_change_is_caught_and_undone(fleet, change):
+    fleet.run("rollout", "start", "--profile", "graph", "--now")
     with Traffic(fleet, STREAMS):
         rollout = fleet.run("rollout", "start", *change, *QUICK, expect=1)["rollout"]
     assert (rollout["phase"], rollout["verdict"]["outcome"]) == ("undone", "worse")
-    assert descriptions(fleet) == ["policy stock, head checkpoint, profile fair"] * 2
+    assert descriptions(fleet) == ["policy stock, head checkpoint, profile graph"] * 2
 
 
 def test_a_helpful_change_is_promoted(fleet):
@@ -187,8 +191,8 @@ def test_the_commands_in_the_tuning_guide(fleet):
     """From a scrambled head. Only the waits are shortened."""
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tuning.md").read_text(), re.DOTALL)
     commands, outputs = [shlex.split(line, comments=True)[1:] for line in "".join(blocks).splitlines()], {}
-    fleet.run("rollout", "start", "--head", "scrambled", "--now")
-    with Traffic(fleet, STREAMS // 2), contextlib.chdir(fleet.folder):
+    fleet.run("rollout", "start", "--head", "scrambled", "--profile", "graph", "--now")
+    with Traffic(fleet, STREAMS), contextlib.chdir(fleet.folder):
         for command in commands:
             shorter = ["--seconds", 6] * ("--seconds" in command) + ["--watch-seconds", 1] * ("--wait" in command)
             outputs.setdefault(" ".join(command[:2]), []).append(fleet.run(*command, *shorter))
@@ -280,9 +284,9 @@ def test_after_a_full_restart_as_one_rank_the_state_is_there(fleet, config):
         assert "The store's policy, stock, is used" in single.errors.read_text()
         assert descriptions(single) == ["policy learned, head checkpoint, profile auto"]
 
-        single.run("profile", "add", fleet.folder / "fair", "--name", "fair-alone")
-        single.run("rollout", "start", "--profile", "fair-alone", "--now")
-        assert descriptions(single) == ["policy stock, head sharper, profile fair-alone"]
+        single.run("profile", "add", fleet.folder / "graph", "--name", "graph-alone")
+        single.run("rollout", "start", "--profile", "graph-alone", "--now")
+        assert descriptions(single) == ["policy stock, head sharper, profile graph-alone"]
         with Traffic(single, STREAMS):
             assert (
                 single.run("rollout", "start", "--head", "scrambled", *QUICK, expect=1)["rollout"]["phase"] == "undone"
