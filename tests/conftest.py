@@ -11,7 +11,7 @@ os.environ.update(ADAPTIVE_CPU_THREADS="1", OMP_NUM_THREADS="1")  # Thread pools
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # In this order: the first use one core, and so leave one for the other lane.
-START_ENGINES = ("tests/engine/", "tests/serve/", "tests/kubernetes/test_cpu_overlay.py")
+START_ENGINES = ("tests/engine/", "tests/serve/", "tests/engine/test_greedy.py", "tests/kubernetes/test_cpu_overlay.py")
 
 
 def pytest_configure(config):
@@ -31,7 +31,7 @@ def pytest_collection_modifyitems(config, items):
     """Two lanes, of which only one starts engines."""
 
     def place(item):
-        return next((number for number, start in enumerate(START_ENGINES, 1) if item.nodeid.startswith(start)), 0)
+        return max(number * item.nodeid.startswith(start) for number, start in enumerate(START_ENGINES, 1))
 
     if config.pluginmanager.hasplugin("xdist"):
         items.sort(key=place)

@@ -47,6 +47,8 @@ def test_with_prefix_caching_chunked_prefill_and_preemption():
 
 
 def run_moe(model, draft, ranks):
+    if ranks == 2:
+        os.environ["ADAPTIVE_CPU_THREADS"] = "2"  # Ranks are forked, and a thread pool made before that would hang.
     speculation = dspark(draft)
     llm = engines.start(model, speculation, tensor_parallel_size=ranks, enable_expert_parallel=ranks > 1)
     llm.collective_rpc(engines.set_costs, args=([(tokens, 10.0 + tokens) for tokens in range(1, 129)],))
