@@ -61,7 +61,7 @@ def test_joining_by_address_leaves_the_cluster_running(cluster, config, tmp_path
         assert server.complete(max_tokens=5).json()["usage"]["completion_tokens"] == 5
         assert httpx.get(f"{server.url}/v1/models").status_code == 401
         server.press_ctrl_c()
-        assert server.process.wait(60) == 0
+        assert server.process.wait(30) == 0
     wait_for(lambda: not cluster.applications(), 30, "the applications to go")
     cluster.serve("shutdown", "--yes")
 

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import multiprocessing
 import os
+import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
@@ -22,10 +23,17 @@ _FORKS.set_forkserver_preload(
 )
 
 
+def _call_and_flush(function, *args, **kwargs):
+    try:
+        return function(*args, **kwargs)
+    finally:
+        sys.stdout.flush()  # The process is killed next, and benchmarks print their figures in it.
+
+
 def isolated(function, *args, **kwargs):
     with ProcessPoolExecutor(1, _FORKS) as pool:
         try:
-            return pool.submit(function, *args, **kwargs).result()
+            return pool.submit(_call_and_flush, function, *args, **kwargs).result()
         finally:
             pool.kill_workers()  # vLLM takes as long to tidy up as to start.
 
